@@ -1,0 +1,1 @@
+rebatch_unit_tests(common_tests rebatch_job)

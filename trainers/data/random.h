@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <initializer_list>
+
+namespace rebatch {
+
+// Random numbers that depend on their key alone, and are the same with every compiler and library.
+class Random {
+ public:
+  Random(std::initializer_list<std::uint64_t> key) {
+    for (const std::uint64_t part : key) state_ = scramble(state_ + kGamma + scramble(part));
+  }
+
+  // SplitMix64.
+  std::uint64_t bits() { return scramble(state_ += kGamma); }
+
+  // In [0, count).
+  std::int64_t below(std::int64_t count) {
+    return static_cast<std::int64_t>((static_cast<__uint128_t>(bits()) * count) >> 64);
+  }
+
+  // In [low, high).
+  double uniform(double low = 0, double high = 1) {
+    return low + (high - low) * static_cast<double>(bits() >> 11) * 0x1p-53;
+  }
+
+ private:
+  static constexpr std::uint64_t kGamma = 0x9e3779b97f4a7c15;
+
+  static constexpr std::uint64_t scramble(std::uint64_t x) {
+    x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9;
+    x = (x ^ (x >> 27)) * 0x94d049bb133111eb;
+    return x ^ (x >> 31);
+  }
+
+  std::uint64_t state_ = 0;
+};
+
+}  // namespace rebatch
