@@ -1,0 +1,1 @@
+rebatch_unit_tests(audio_tests rebatch_audio PkgConfig::AUDIO_LIBRARIES)

@@ -1,0 +1,90 @@
+#include "trainers/audio/enhance.h"
+
+#include <set>
+
+#include "common/error.h"
+#include "trainers/audio/listing.h"
+#include "trainers/audio/progress.h"
+
+namespace rebatch {
+namespace {
+
+fs::path wav_in(const fs::path& folder, const fs::path& name) {
+  return (folder / name).replace_extension(".wav");
+}
+
+std::vector<Conversion> plan_folder(const fs::path& input, const fs::path& output) {
+  if (lies_within(output, input)) {
+    throw UserError("the output {} lies within the input {}; choose a folder outside it", output.string(),
+                    input.string());
+  }
+  if (fs::exists(output) && !fs::is_directory(output)) {
+    throw UserError("the input is a folder, so the output {} must be one too", output.string());
+  }
+  std::vector<Conversion> plan;
+  for (const std::string& name : list_audio(input).files)
+    plan.push_back({input / name, wav_in(output, name)});
+  return plan;
+}
+
+Conversion plan_file(const fs::path& input, const fs::path& output) {
+  if (fs::is_directory(output) || !output.has_filename()) return {input, wav_in(output, input.filename())};
+  require_writable_format(output);
+  return {input, output};
+}
+
+}  // namespace
+
+Recording enhance(Recording recording, const Enhancer& enhancer) {
+  double loudest = 1;
+  for (Signal& channel : recording.channels) {
+    Signal heard = resample(channel, recording.rate, enhancer.rate);
+    if (heard.empty()) continue;
+    Signal estimate = resample(enhancer.model(heard), enhancer.rate, recording.rate);
+    estimate.resize(channel.size());
+    scale(channel, enhancer.dry);
+    add(channel, estimate, 1 - enhancer.dry);
+    loudest = std::max(loudest, peak(channel));
+  }
+  for (Signal& channel : recording.channels) scale(channel, 1 / loudest);
+  return recording;
+}
+
+std::vector<Conversion> plan_conversions(const fs::path& input, const fs::path& output) {
+  if (!fs::exists(input)) throw UserError("the input {} does not exist", input.string());
+  std::vector<Conversion> plan =
+      fs::is_directory(input) ? plan_folder(input, output) : std::vector{plan_file(input, output)};
+  std::set<fs::path> inputs;
+  std::set<fs::path> outputs;
+  for (const Conversion& conversion : plan) inputs.insert(fs::weakly_canonical(conversion.input));
+  for (const auto& [from, to] : plan) {
+    if (inputs.contains(fs::weakly_canonical(to))) {
+      throw UserError("{} is an input and would be overwritten; choose another output", to.string());
+    }
+    if (!outputs.insert(to).second) {
+      throw UserError("{} and another input would both be written to {}; rename one", from.string(),
+                      to.string());
+    }
+  }
+  return plan;
+}
+
+void enhance_files(const fs::path& input, const fs::path& output, const Enhancer& enhancer) {
+  const std::vector<Conversion> plan = plan_conversions(input, output);
+  std::vector<std::string> problems;
+  Progress progress("enhancing", std::ssize(plan));
+  for (const auto& [from, to] : plan) {
+    try {
+      const Recording result = enhance(read_recording(from), enhancer);
+      fs::create_directories(fs::absolute(to).parent_path());
+      write_recording(to, result);
+    } catch (const UserError& error) {
+      if (plan.size() == 1) throw;
+      problems.emplace_back(error.what());
+    }
+    progress.advance();
+  }
+  report_problems(fmt::format("{} of {} files were left out", problems.size(), plan.size()), problems);
+}
+
+}  // namespace rebatch

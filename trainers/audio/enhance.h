@@ -1,0 +1,31 @@
+// Puts audio files through a model.
+#pragma once
+
+#include <functional>
+
+#include "trainers/audio/audio_file.h"
+
+namespace rebatch {
+
+struct Enhancer {
+  int rate;                              // the model's
+  std::function<Signal(Samples)> model;  // one channel; keeps the length
+  double dry;                            // the share of the input that is mixed back in
+};
+
+// The result has the rate, channels, length and encoding of `recording`, and no sample beyond full scale.
+Recording enhance(Recording recording, const Enhancer& enhancer);
+
+struct Conversion {
+  fs::path input;
+  fs::path output;
+};
+
+// A file goes to a file or into a folder; a folder goes to a folder of WAV files with the same names.
+// Throws UserError if an input would be overwritten or two outputs would collide.
+std::vector<Conversion> plan_conversions(const fs::path& input, const fs::path& output);
+
+// Does the good files first, and then names the bad ones.
+void enhance_files(const fs::path& input, const fs::path& output, const Enhancer& enhancer);
+
+}  // namespace rebatch

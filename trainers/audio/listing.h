@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "common/files.h"
+
+namespace rebatch {
+
+// What a folder holds at any depth, by relative path and sorted.
+struct Listing {
+  std::vector<std::string> files;    // those with an audio extension
+  std::vector<std::string> folders;  // each ends in a slash, but for the top one, which is ""
+};
+
+// Follows links, except those that lead back up, and skips hidden names such as macOS's "._x.wav".
+// Throws UserError if there is no audio.
+Listing list_audio(const fs::path& folder);
+
+// Whether `path` is `folder` or lies below it, once links are resolved. Neither need exist.
+bool lies_within(const fs::path& path, const fs::path& folder);
+
+// Throws one UserError that shows the first few problems, unless there are none.
+void report_problems(const std::string& heading, const std::vector<std::string>& problems);
+
+}  // namespace rebatch
