@@ -17,7 +17,8 @@ Finding LogClassifier::finish(std::optional<int> exit_status) {
 
 void LogClassifier::read_line(std::string_view raw, std::int64_t number) {
   const std::string_view line = without_control_codes(raw, scratch_);
-  if (!quoted_source_.is_quoted(line)) evidence_.add(rules_->match(line), line, number);
+  if (traceback_.is_quoted_source(line)) return;
+  evidence_.add(rules_->match(line, traceback_.last_frame()), line, number);
 }
 
 }  // namespace rebatch

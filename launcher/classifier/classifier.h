@@ -29,7 +29,7 @@ class LogClassifier {
 
   const RuleSet* rules_;
   LineSplitter splitter_;
-  QuotedSourceFilter quoted_source_;
+  TracebackReader traceback_;
   Evidence evidence_;
   std::string scratch_;
 };

@@ -58,8 +58,14 @@ void Evidence::add(const Rule* rule, std::string_view line, std::int64_t number)
     ++now_.plain_lines;
   } else if (rule->weight == Weight::kProgress) {
     ++now_.progress_lines;
+    in_sequel_ = false;
+  } else if (rule->weight == Weight::kSequel) {
+    in_sequel_ = std::any_of(clues_.begin(), clues_.end(), [this](const Clue& clue) {
+      return clue.rule->weight == Weight::kPeer && !work_went_on(clue);
+    });
   } else if (rule->weight != Weight::kIgnore) {
-    add_clue(*rule, line, number);
+    if (!in_sequel_ || rule->weight != Weight::kException) add_clue(*rule, line, number);
+    if (rule->weight != Weight::kEcho) in_sequel_ = false;
   }
 }
 

@@ -43,6 +43,7 @@ class Evidence {
 
   std::vector<Clue> clues_;  // in the order of the log
   Position now_;
+  bool in_sequel_ = false;  // the next exception follows from what came before
 };
 
 }  // namespace rebatch

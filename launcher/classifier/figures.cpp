@@ -22,7 +22,7 @@ class SizePattern {
  public:
   SizePattern(const std::string& before, const std::string& after)
       : pattern_("(?i)" + before +
-                     R"((\d[\d,]*(?:\.\d+)?(?:e\+\d+)?) ?(?:([KMGTPE])(?:i?B(?:ytes)?)?|B|bytes?)\b)" + after,
+                     R"((\d[\d,]*(?:\.\d*)?(?:e\+\d+)?) ?(?:([KMGTPE])(?:i?B(?:ytes)?)?|B|bytes?)\b)" + after,
                  RE2::Latin1) {}
 
   std::optional<Bytes> find(std::string_view line) const {
@@ -56,8 +56,7 @@ std::optional<Bytes> tensor_size(std::string_view line) {
 }
 
 std::optional<Bytes> bare_byte_count(std::string_view line) {
-  static const RE2 kCount(R"((?:buffer of size|[mM]alloc of size|bytes of|Requested size:|size=) ?(\d+)\b)",
-                          RE2::Latin1);
+  static const RE2 kCount(R"((?:buffer of size|alloc of size|alloc memory of) (\d+)\b)", RE2::Latin1);
   double bytes = 0;
   if (!RE2::PartialMatch(line, kCount, &bytes)) return std::nullopt;
   return saturated(bytes);
@@ -68,7 +67,7 @@ std::optional<Bytes> bare_byte_count(std::string_view line) {
 std::optional<Bytes> requested_size(std::string_view line) {
   static const SizePattern kRequest(
       R"((?:alloc(?:ate|ating|ation of)?(?: async| more than| another| memory| request for| buffer of)?|)"
-      R"(\bmmap|Requested ?:|requested size:?) +)",
+      R"(\bmmap|Requested *:|buffer size:|vector of size|to reserve) +)",
       "");
   if (const auto size = kRequest.find(line)) return size;
   if (const auto size = tensor_size(line)) return size;

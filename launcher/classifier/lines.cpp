@@ -52,9 +52,10 @@ void LineSplitter::end_line(std::string_view last_bytes, const Reader& read) {
   held_.clear();
 }
 
-bool QuotedSourceFilter::is_quoted(std::string_view line) {
+bool TracebackReader::is_quoted_source(std::string_view line) {
   const std::size_t frame = line.find("  File \"");
   if (frame != std::string_view::npos) {
+    last_frame_ = line;
     frame_column_ = frame;
     return false;
   }

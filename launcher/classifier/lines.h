@@ -27,13 +27,16 @@ class LineSplitter {
   std::int64_t number_ = 1;
 };
 
-// Recognises the source code that a Python traceback quotes under each frame, whatever prefix the lines have.
-class QuotedSourceFilter {
+// Follows Python's tracebacks, whatever prefix their lines have.
+class TracebackReader {
  public:
-  // Call it for every line, in order.
-  bool is_quoted(std::string_view line);
+  // Call it for every line, in order. Returns true for the source code that is quoted under a frame.
+  bool is_quoted_source(std::string_view line);
+
+  std::string_view last_frame() const { return last_frame_; }
 
  private:
+  std::string last_frame_;
   std::size_t frame_column_ = std::string_view::npos;
 };
 

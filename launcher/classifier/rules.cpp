@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 
 #include "common/environment.h"
 #include "common/error.h"
@@ -19,8 +20,9 @@ constexpr std::string_view kBuiltInRules =
 #include "rules.inc"
     ;
 
-constexpr std::array<std::string_view, 10> kWeightNames{"ignore",    "progress", "echo", "peer",  "hint",
-                                                        "exception", "suspect",  "stop", "fatal", "decisive"};
+constexpr std::array<std::string_view, 11> kWeightNames{"ignore", "progress", "sequel",    "echo",
+                                                        "peer",   "hint",     "exception", "suspect",
+                                                        "stop",   "fatal",    "decisive"};
 
 RE2::Options pattern_options() {
   RE2::Options options(RE2::Latin1);  // a log is bytes, and need not be UTF-8
@@ -60,7 +62,7 @@ Cause read_cause(const toml::key& key, const toml::node& node) {
 
 std::string read_pattern(const toml::node& node) {
   const auto pattern = node.value_exact<std::string>();
-  if (!pattern) refuse_rule(node.source(), "'match' must be a pattern in quotes, or a list of them");
+  if (!pattern) refuse_rule(node.source(), "expected a pattern in quotes, or a list of them");
   const RE2 compiled(*pattern, pattern_options());
   if (!compiled.ok()) refuse_rule(node.source(), "bad pattern: " + compiled.error());
   if (RE2::PartialMatch("", compiled)) refuse_rule(node.source(), "the pattern matches an empty line");
@@ -79,6 +81,8 @@ Rule read_rule(const toml::table& table) {
   for (const auto& [key, node] : table) {
     if (key == "match") {
       rule.pattern = read_patterns(node);
+    } else if (key == "frame") {
+      rule.frame = read_patterns(node);
     } else if (key == "cause") {
       rule.cause = read_cause(key, node);
     } else if (key == "weight") {
@@ -92,11 +96,12 @@ Rule read_rule(const toml::table& table) {
     } else {
       refuse_rule(
           key.source(),
-          fmt::format("unknown key '{}'; use match, cause, weight, doubtful, survivable, advice", key.str()));
+          fmt::format("unknown key '{}'; use match, frame, cause, weight, doubtful, survivable, advice",
+                      key.str()));
     }
   }
   if (rule.pattern.empty()) refuse_rule(table.source(), "the rule needs 'match'");
-  if (rule.weight > Weight::kProgress && !table.contains("cause")) {
+  if (rule.weight > Weight::kSequel && !table.contains("cause")) {
     refuse_rule(table.source(), "the rule needs 'cause'");
   }
   return rule;
@@ -121,6 +126,7 @@ std::size_t Rule::position_in(std::string_view line) const {
 
 struct RuleSet::Automaton {
   RE2::Set set{pattern_options(), RE2::UNANCHORED};
+  std::map<int, RE2> frames;  // by rule
 };
 
 RuleSet::RuleSet(const std::vector<fs::path>& files) : automaton_(std::make_unique<Automaton>()) {
@@ -141,11 +147,11 @@ void RuleSet::add_rules(std::string_view toml_text, const std::string& source) {
   for (const auto& [key, node] : file) {
     if (key != "rule" || !node.is_array_of_tables()) refuse_rule(key.source(), "expected [[rule]]");
     for (const toml::node& table : *node.as_array()) {
-      rules_.push_back(read_rule(*table.as_table()));
+      const Rule& rule = rules_.emplace_back(read_rule(*table.as_table()));
       std::string problem;
-      if (automaton_->set.Add(rules_.back().pattern, &problem) < 0) {
-        refuse_rule(table.source(), "bad pattern: " + problem);
-      }
+      const int index = automaton_->set.Add(rule.pattern, &problem);
+      if (index < 0) refuse_rule(table.source(), "bad pattern: " + problem);
+      if (!rule.frame.empty()) automaton_->frames.try_emplace(index, rule.frame, pattern_options());
     }
   }
 }
@@ -163,10 +169,15 @@ const RuleSet& RuleSet::standard() {
   return kRules;
 }
 
-const Rule* RuleSet::match(std::string_view line) const {
+const Rule* RuleSet::match(std::string_view line, std::string_view frame) const {
   thread_local std::vector<int> matches;
   if (!automaton_->set.Match(line, &matches)) return nullptr;
-  return &rules_[*std::min_element(matches.begin(), matches.end())];
+  std::sort(matches.begin(), matches.end());
+  for (const int index : matches) {
+    const auto wanted = automaton_->frames.find(index);
+    if (wanted == automaton_->frames.end() || RE2::PartialMatch(frame, wanted->second)) return &rules_[index];
+  }
+  return nullptr;
 }
 
 }  // namespace rebatch

@@ -13,10 +13,23 @@ namespace rebatch {
 inline constexpr const char* kRulesVariable = "REBATCH_RULES";
 
 // How much a line says about the death, from least to most. docs/explain.md describes each.
-enum class Weight { kIgnore, kProgress, kEcho, kPeer, kHint, kException, kSuspect, kStop, kFatal, kDecisive };
+enum class Weight {
+  kIgnore,
+  kProgress,
+  kSequel,
+  kEcho,
+  kPeer,
+  kHint,
+  kException,
+  kSuspect,
+  kStop,
+  kFatal,
+  kDecisive
+};
 
 struct Rule {
   std::string pattern;
+  std::string frame;  // if set, the innermost frame of the latest Python traceback must match it too
   Weight weight = Weight::kFatal;
   Cause cause = Cause::kProgramError;
   bool doubtful = false;
@@ -42,7 +55,7 @@ class RuleSet {
   static const RuleSet& standard();
 
   // The first rule that matches, or null.
-  const Rule* match(std::string_view line) const;
+  const Rule* match(std::string_view line, std::string_view frame) const;
 
  private:
   struct Automaton;
