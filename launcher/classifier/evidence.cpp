@@ -113,11 +113,13 @@ bool Evidence::long_ago(const Clue& clue) const {
 
 Finding Evidence::weigh(std::optional<int> exit_status) const {
   const bool signalled = exit_status > kSignalBase;
+  const bool peers_complain = std::any_of(
+      clues_.begin(), clues_.end(), [](const Clue& clue) { return clue.rule->cause == Cause::kPeerFailure; });
   const auto still_counts = [&](const Clue& clue) {
     if (clue.survivable) return exit_status != 0 && !work_went_on(clue);
     if (clue.rule->weight == Weight::kStop) return signalled || !long_ago(clue);
-    // A signal flushes no buffer, so the progress really came after the error.
-    return signalled ? !work_went_on(clue) : !long_ago(clue);
+    // A signal flushes no buffer, so the progress really came after the error, unless the status is a peer's.
+    return signalled && !peers_complain ? !work_went_on(clue) : !long_ago(clue);
   };
   const Clue* best = nullptr;
   for (const Clue& clue : clues_) {

@@ -56,7 +56,8 @@ std::optional<Bytes> tensor_size(std::string_view line) {
 }
 
 std::optional<Bytes> bare_byte_count(std::string_view line) {
-  static const RE2 kCount(R"((?:buffer of size|alloc of size|alloc memory of) (\d+)\b)", RE2::Latin1);
+  static const RE2 kCount(R"((?:buffer of size|allocate buffer:|alloc of size|alloc memory of) (\d+)\b)",
+                          RE2::Latin1);
   double bytes = 0;
   if (!RE2::PartialMatch(line, kCount, &bytes)) return std::nullopt;
   return saturated(bytes);

@@ -1,0 +1,1 @@
+rebatch_unit_tests(classifier_tests rebatch_classifier)
