@@ -9,6 +9,9 @@ namespace {
 
 constexpr bool is_control(char byte) { return static_cast<unsigned char>(byte) < ' ' || byte == '\x7f'; }
 
+// Text copied from a web page has these.
+constexpr std::string_view kNoBreakSpace = "\xC2\xA0";
+
 // The length of the "ESC [ parameters letter" at the start of `text`, or 1 for any other control code.
 std::size_t control_code_length(std::string_view text) {
   if (!text.starts_with("\x1b[")) return 1;
@@ -65,12 +68,16 @@ bool TracebackReader::is_quoted_source(std::string_view line) {
 }
 
 std::string_view without_control_codes(std::string_view line, std::string& scratch) {
-  if (std::none_of(line.begin(), line.end(), [](char byte) { return is_control(byte); })) return line;
+  const auto may_need_work = [](char byte) { return is_control(byte) || byte == kNoBreakSpace[0]; };
+  if (std::none_of(line.begin(), line.end(), may_need_work)) return line;
   scratch.clear();
   for (std::size_t at = 0; at < line.size();) {
     if (is_control(line[at])) {
       if (line[at] == '\t') scratch += ' ';
       at += control_code_length(line.substr(at));
+    } else if (line[at] == kNoBreakSpace[0] && line.substr(at).starts_with(kNoBreakSpace)) {
+      scratch += ' ';
+      at += kNoBreakSpace.size();
     } else {
       scratch += line[at++];
     }

@@ -40,7 +40,8 @@ class TracebackReader {
   std::size_t frame_column_ = std::string_view::npos;
 };
 
-// Drops colour codes and control characters. The result points into `line` or `scratch`.
+// Drops colour codes and control characters, and makes spaces plain. The result points into `line` or
+// `scratch`.
 std::string_view without_control_codes(std::string_view line, std::string& scratch);
 
 // Trimmed valid UTF-8 of a length fit to show, which includes the text at `focus`.

@@ -77,7 +77,8 @@ TEST(Classifier, JudgesTheLastLifeOfARequeuedJob) {
 }
 
 TEST(Classifier, CleansTheLine) {
-  const Finding finding = classify("ok\r\n\xEF\xBB\xBF \x1b[1;31mKeyError\x1b[0m: 'caf\xC3\xA9\xFF'\r\n");
+  const Finding finding =
+      classify("ok\r\n\xEF\xBB\xBF \x1b[1;31mKeyError\x1b[0m:\xC2\xA0'caf\xC3\xA9\xFF'\r\n");
   EXPECT_EQ(finding.line, "KeyError: 'caf\xC3\xA9'");
   EXPECT_EQ(finding.line_number, 2);
 }
