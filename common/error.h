@@ -23,4 +23,10 @@ template <typename... Args>
   throw std::system_error(code, std::generic_category(), fmt::format(action, std::forward<Args>(args)...));
 }
 
+inline bool is_disk_full(const std::exception& error) {
+  const auto* system = dynamic_cast<const std::system_error*>(&error);
+  const int code = system != nullptr ? system->code().value() : 0;
+  return code == ENOSPC || code == EDQUOT || code == EFBIG;
+}
+
 }  // namespace rebatch

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
@@ -48,6 +49,12 @@ std::optional<std::string> read_file(const fs::path& path) {
     if (count < 0 && errno != EINTR) return std::nullopt;
   }
   return text;
+}
+
+bool is_private_folder(const fs::path& path) {
+  struct stat status {};
+  return lstat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode) && status.st_uid == geteuid() &&
+         (status.st_mode & (S_IRWXG | S_IRWXO)) == 0;
 }
 
 std::optional<std::int64_t> keyed_number(std::string_view text, std::string_view key) {

@@ -41,6 +41,9 @@ bool write_all(int fd, std::string_view bytes);
 // A file that is missing or cannot be read is an ordinary answer.
 std::optional<std::string> read_file(const fs::path& path);
 
+// A real folder, and no link, that is this user's and that no one else can enter.
+bool is_private_folder(const fs::path& path);
+
 // The number after `key` at the start of a line, as /proc and cgroup files have them.
 std::optional<std::int64_t> keyed_number(std::string_view text, std::string_view key);
 
@@ -58,6 +61,8 @@ class AtomicFile {
   ~AtomicFile();
 
   void write(std::string_view bytes);
+  // For libraries that write through a descriptor.
+  int fd() const { return fd_.get(); }
   void commit(Sync sync);
 
  private:

@@ -20,6 +20,8 @@ struct Checked {
   REBATCH_MESSAGE(Checked, gpus, needs_mpi, last_step, checkpoint_step, overrides, footprint)
 };
 
+inline std::string snapshot_folder_name(const std::string& run_id) { return "rebatch-" + run_id; }
+
 struct Snapshot {
   std::string path;
   std::int64_t step;

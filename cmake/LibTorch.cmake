@@ -1,0 +1,68 @@
+# Finds LibTorch without its own CMake package, which wants nvcc even for a program with no CUDA source.
+# Gives the target libtorch::cpu and, where the headers for it are there, libtorch::cuda and nccl::*.
+
+set(REBATCH_TORCH_ROOT "" CACHE PATH "Folder with LibTorch's include/ and lib/; by default, Python's torch")
+if(NOT REBATCH_TORCH_ROOT)
+  find_program(REBATCH_PYTHON python3 HINTS ${PROJECT_SOURCE_DIR}/.venv/bin)
+  execute_process(
+    COMMAND ${REBATCH_PYTHON} -c "import importlib.util as u; print(u.find_spec('torch').submodule_search_locations[0])"
+    OUTPUT_VARIABLE REBATCH_TORCH_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+endif()
+if(NOT EXISTS "${REBATCH_TORCH_ROOT}/lib/libtorch_cpu.so")
+  message(FATAL_ERROR "No LibTorch: install torch for python3, set REBATCH_TORCH_ROOT, or pass -DREBATCH_TRAINERS=OFF")
+endif()
+set(torch_lib ${REBATCH_TORCH_ROOT}/lib)
+
+add_library(libtorch::cpu INTERFACE IMPORTED GLOBAL)
+target_include_directories(libtorch::cpu INTERFACE
+  ${REBATCH_TORCH_ROOT}/include ${REBATCH_TORCH_ROOT}/include/torch/csrc/api/include)
+# LibTorch's headers include a copy of fmt, which hides the system's and comes with no library.
+target_compile_definitions(libtorch::cpu INTERFACE FMT_HEADER_ONLY)
+target_link_libraries(libtorch::cpu INTERFACE ${torch_lib}/libtorch_cpu.so ${torch_lib}/libc10.so)
+
+# The wheel's own CUDA libraries come first: one process must hold one NCCL.
+cmake_path(SET wheels NORMALIZE ${REBATCH_TORCH_ROOT}/../nvidia)
+set(cuda_roots ${wheels}/cu13 ${wheels}/cuda_runtime ${wheels}/cuda_nvcc ${wheels}/nccl
+    ${CUDAToolkit_ROOT} $ENV{CUDA_HOME} $ENV{NCCL_HOME} /usr/local/cuda)
+find_path(REBATCH_CUDA_INCLUDE cuda_runtime.h HINTS ${cuda_roots} PATH_SUFFIXES include)
+find_path(REBATCH_CRT_INCLUDE crt/host_config.h HINTS ${cuda_roots} PATH_SUFFIXES include)
+find_path(REBATCH_NCCL_INCLUDE nccl.h HINTS ${cuda_roots} PATH_SUFFIXES include)
+find_library(REBATCH_CUDART NAMES libcudart.so.13 libcudart.so.12 HINTS ${cuda_roots} PATH_SUFFIXES lib lib64)
+find_library(REBATCH_NCCL NAMES libnccl.so.2 HINTS ${cuda_roots} PATH_SUFFIXES lib lib64)
+
+set(missing_for_cuda)
+foreach(part CUDA_INCLUDE CRT_INCLUDE NCCL_INCLUDE CUDART NCCL)
+  if(NOT REBATCH_${part})
+    list(APPEND missing_for_cuda REBATCH_${part})
+  endif()
+endforeach()
+if(NOT EXISTS ${torch_lib}/libtorch_cuda.so)
+  list(APPEND missing_for_cuda libtorch_cuda.so)
+endif()
+if(missing_for_cuda)
+  option(REBATCH_CUDA "Build the GPU path" OFF)
+  if(REBATCH_CUDA)
+    message(FATAL_ERROR "REBATCH_CUDA is on, but these were not found: ${missing_for_cuda}")
+  endif()
+  message(STATUS "Building for the CPU only; not found: ${missing_for_cuda}")
+else()
+  option(REBATCH_CUDA "Build the GPU path" ON)
+  add_library(nccl::headers INTERFACE IMPORTED GLOBAL)
+  target_include_directories(nccl::headers INTERFACE
+    ${REBATCH_NCCL_INCLUDE} ${REBATCH_CUDA_INCLUDE} ${REBATCH_CRT_INCLUDE})
+  add_library(libtorch::cuda INTERFACE IMPORTED GLOBAL)
+  # Nothing names a symbol of torch_cuda: its kernels register themselves.
+  target_link_libraries(libtorch::cuda INTERFACE libtorch::cpu nccl::headers
+    -Wl,--push-state,--no-as-needed ${torch_lib}/libtorch_cuda.so -Wl,--pop-state
+    ${torch_lib}/libc10_cuda.so ${REBATCH_CUDART} ${REBATCH_NCCL})
+endif()
+
+# ATen's header is parsed once for all targets that call this.
+function(rebatch_use_torch target)
+  target_link_libraries(${target} PUBLIC libtorch::cpu)
+  if(target STREQUAL rebatch_engine)
+    target_precompile_headers(${target} PRIVATE <ATen/ATen.h> <fmt/format.h> <nlohmann/json.hpp>)
+  else()
+    target_precompile_headers(${target} REUSE_FROM rebatch_engine)
+  endif()
+endfunction()

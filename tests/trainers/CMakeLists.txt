@@ -1,0 +1,1 @@
+rebatch_unit_tests(engine_tests rebatch_engine_core)

@@ -1,0 +1,16 @@
+include(${PROJECT_SOURCE_DIR}/cmake/LibTorch.cmake)
+option(REBATCH_MPI "Use MPI between CPU ranks; without it a CPU job has one rank" ON)
+find_package(CLI11 REQUIRED)
+
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+# The program finds the GPU module through these, in the build folder and once installed.
+set(CMAKE_BUILD_RPATH $ORIGIN/../lib)
+set(CMAKE_INSTALL_RPATH $ORIGIN/../${CMAKE_INSTALL_LIBDIR})
+
+add_subdirectory(engine)
+add_subdirectory(audio)
+add_subdirectory(models/demucs)
+
+add_executable(rebatch-train main.cpp)
+target_link_libraries(rebatch-train PRIVATE rebatch_demucs rebatch_audio rebatch_engine CLI11::CLI11)
+install(TARGETS rebatch-train)

@@ -1,0 +1,67 @@
+#include <CLI/CLI.hpp>
+#include <iterator>
+
+#include "common/command_line.h"
+#include "common/job/protocol.h"
+#include "trainers/engine/commands/commands.h"
+
+namespace rebatch {
+namespace {
+
+struct JobArguments {
+  std::string file;
+  std::vector<std::string> overrides;
+
+  void add_to(CLI::App& command) {
+    command.add_option("JOB", file, "The job file");
+    command.add_option("--set", overrides, "Override a key of the job file")->type_name("KEY=VALUE")->allow_extra_args(false);
+  }
+
+  JobSource read() const {
+    if (file.empty()) throw CLI::RequiredError("JOB");
+    return JobSource::read(file, overrides);
+  }
+};
+
+}  // namespace
+
+int run_program(const Program& program, int argc, char** argv) {
+  CLI::App app("Trains models on any number of ranks, with the same result at any micro-batch.", "rebatch-train");
+  JobArguments job;
+  bool for_launcher = false;
+  bool elsewhere = false;
+
+  CLI::App* train_command = app.add_subcommand("train", "Train with no launcher, and so with no restarts");
+  job.add_to(*train_command);
+  train_command->add_flag("--for-launcher", for_launcher)->group("");
+  train_command->footer("Example: mpirun -n 4 rebatch-train train job.toml");
+  train_command->callback([&] { train(program, for_launcher ? std::nullopt : std::optional(job.read())); });
+
+  CLI::App* check_command = app.add_subcommand("check", "Check a job file, its data and its run folder");
+  job.add_to(*check_command);
+  check_command->add_flag("--for-launcher", for_launcher)->group("");
+  check_command->footer("Example: rebatch-train check job.toml --set batch.global=64");
+  check_command->add_flag("--elsewhere", elsewhere)->group("");
+  check_command->callback([&] {
+    check(program, for_launcher ? Json::parse(std::cin).get<JobSource>() : job.read(), for_launcher,
+          elsewhere || !for_launcher);
+  });
+
+  InferOptions inference;
+  CLI::App* infer_command = app.add_subcommand("infer", "Run a trained model on a file or a folder");
+  infer_command->add_option("RUN_DIR", inference.run, "A run folder, or a file of weights from one")->required();
+  infer_command->add_option("IN", inference.input, "A file or a folder")->required();
+  infer_command->add_option("OUT", inference.output, "Where the result goes")->required();
+  infer_command->add_option("--weights", inference.weights, "Those of the least validation loss, or the newest")
+      ->check(CLI::IsMember({"best", "latest"}))
+      ->capture_default_str();
+  infer_command->add_option("--device", inference.device)->check(CLI::IsMember({"auto", "cuda", "cpu"}))->capture_default_str();
+  infer_command->add_option("--dry", inference.dry, "The share of the input to mix back in")->check(CLI::Range(0.0, 1.0));
+  infer_command->footer("Example: rebatch-train infer runs/dns64 noisy.wav cleaned.wav");
+  infer_command->callback([&] { infer(program, inference); });
+
+  if (program.add_commands) program.add_commands(app);
+  return run_command_line(app, argc, argv);
+}
+
+}  // namespace rebatch

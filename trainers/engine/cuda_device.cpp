@@ -1,0 +1,175 @@
+#include <ATen/Context.h>
+#include <ATen/ops/from_blob.h>
+#include <ATen/ops/zeros.h>
+#include <c10/cuda/CUDACachingAllocator.h>
+#include <c10/cuda/CUDAException.h>
+#include <c10/cuda/CUDAGuard.h>
+#include <cuda_runtime_api.h>
+
+#include "common/environment.h"
+#include "common/error.h"
+#include "trainers/engine/collective/nccl.h"
+#include "trainers/engine/device.h"
+
+namespace rebatch {
+namespace {
+
+namespace allocator = c10::cuda::CUDACachingAllocator;
+
+// Kernels and library handles that are loaded on first use, outside the allocator.
+constexpr Bytes kLazyReserve = 384 * kMiB;
+// What is in use on a GPU beyond this, when the context has just been made, belongs to other processes.
+constexpr Bytes kLargestContext = 768 * kMiB;
+
+struct GpuMemory {
+  Bytes free;
+  Bytes total;
+};
+
+GpuMemory gpu_memory() {
+  std::size_t free = 0;
+  std::size_t total = 0;
+  C10_CUDA_CHECK(cudaMemGetInfo(&free, &total));
+  return {static_cast<Bytes>(free), static_cast<Bytes>(total)};
+}
+
+cudaDeviceProp gpu_properties(int index) {
+  cudaDeviceProp properties{};
+  C10_CUDA_CHECK(cudaGetDeviceProperties(&properties, index));
+  return properties;
+}
+
+class CudaDevice : public Device {
+ public:
+  CudaDevice(const DeviceRequest& request, int gpus)
+      : request_(request), index_(static_cast<c10::DeviceIndex>(request.placement.local_rank % gpus)) {
+    // NCCL takes ranks on one GPU only if they pose as different hosts. That is for tests, not for speed.
+    sharing_ = (request.placement.local_world - index_ + gpus - 1) / gpus;
+    if (request.placement.local_world > gpus) {
+      setenv("NCCL_HOSTID", fmt::format("{}-{}", host_name(), request.placement.rank).c_str(), 1);
+    }
+    c10::cuda::set_device(index_);
+    // fp32 means fp32: TF32 would break the agreement between splits.
+    at::globalContext().setAllowTF32CuDNN(false);
+    at::globalContext().setAllowTF32CuBLAS(false);
+    // The allocator's statistics exist only after a first tensor.
+    at::zeros({1}, id());
+
+    const GpuMemory memory = gpu_memory();
+    outside_ = std::min(memory.total - memory.free - reserved(), kLargestContext) + kLazyReserve;
+    gpu_limit_ = std::min({memory.total, request.gpu_memory.value_or(memory.total),
+                           env_integer(kGpuLimitVariable).value_or(memory.total)});
+    measure_now();
+  }
+
+  at::Device id() const override { return {at::kCUDA, index_}; }
+  std::string name() const override { return gpu_properties(index_).name; }
+  Cause oom_cause() const override { return Cause::kDeviceOom; }
+
+  std::unique_ptr<Collective> connect(const ShareBytes& share) override {
+    // With this NCCL allocates its buffers now, and not in some later collective when memory is short.
+    setenv("NCCL_RUNTIME_CONNECT", "0", 0);
+    const Bytes free_before = gpu_memory().free;
+    const c10::cuda::CUDAStream stream = c10::cuda::getCurrentCUDAStream(index_);
+    auto collective = nccl_collective(request_.placement, share, {stream.stream(), [stream] { return stream.query(); }},
+                                      request_.patience);
+    outside_ += std::max<Bytes>(free_before - gpu_memory().free, 0) / sharing_;
+    measure_now();
+    return collective;
+  }
+
+  at::Tensor allocate(std::int64_t count) override { return at::zeros({count}, id()); }
+
+  at::Tensor staging(std::int64_t count, bool owner) override {
+    if (!owner) return {};
+    // LibTorch's pinned allocator would round the size up to a power of two.
+    void* start = nullptr;
+    C10_CUDA_CHECK(cudaHostAlloc(&start, count * sizeof(float), cudaHostAllocPortable));
+    return at::from_blob(start, {count}, [](void* block) { cudaFreeHost(block); }, at::kFloat);
+  }
+
+  std::function<void()> prepare_copy(const at::Tensor& to, const at::Tensor& from) override {
+    const c10::cuda::CUDAGuard guard(index_);
+    cudaEvent_t written = nullptr;
+    C10_CUDA_CHECK(cudaEventCreateWithFlags(&written, cudaEventDisableTiming));
+    C10_CUDA_CHECK(cudaEventRecord(written, c10::cuda::getDefaultCUDAStream(index_)));
+    return [=, index = index_] {
+      const c10::cuda::CUDAGuard copier_guard(index);
+      const c10::cuda::CUDAStream stream = c10::cuda::getStreamFromPool(false, index);
+      C10_CUDA_CHECK(cudaStreamWaitEvent(stream, written));
+      C10_CUDA_CHECK(cudaMemcpyAsync(to.data_ptr(), from.data_ptr(), from.nbytes(), cudaMemcpyDeviceToHost, stream));
+      stream.synchronize();
+      C10_CUDA_CHECK(cudaEventDestroy(written));
+    };
+  }
+
+  void measure() override {
+    if (std::chrono::steady_clock::now() >= next_measurement_) measure_now();
+  }
+
+  Bytes budget() const override { return budget_; }
+  Bytes limit() const override { return gpu_limit_ / sharing_; }
+  Bytes held() const override { return reserved() + outside_; }
+
+  std::string describe_limit() const override {
+    return fmt::format("a rank may use {} of GPU {}, {} of it for CUDA and NCCL ({} is free now)", format_size(limit()),
+                       int{index_}, format_size(outside_), format_size(gpu_memory().free));
+  }
+
+  void begin_pass() override {
+    allocator::resetPeakStats(index_);
+    before_pass_ = allocator::getDeviceStats(index_).allocated_bytes[0].current;
+  }
+
+  Bytes end_pass() override { return allocator::getDeviceStats(index_).allocated_bytes[0].peak - before_pass_; }
+
+  bool is_out_of_memory(const std::exception& error) const override {
+    const auto says = [&](const char* words) { return std::strstr(error.what(), words) != nullptr; };
+    return dynamic_cast<const c10::OutOfMemoryError*>(&error) != nullptr || says("CUDA error: out of memory") ||
+           says("_ALLOC_FAILED") || says("unable to find an engine");
+  }
+
+  void release() override {
+    std::ignore = cudaGetLastError();
+    allocator::emptyCache();
+    measure_now();
+  }
+
+ private:
+  Bytes reserved() const { return allocator::getDeviceStats(index_).reserved_bytes[0].current; }
+
+  void measure_now() {
+    next_measurement_ = std::chrono::steady_clock::now() + std::chrono::seconds(1);
+    const GpuMemory memory = gpu_memory();
+    const Bytes cap = std::max<Bytes>(limit() - outside_, 0);
+    // The fraction is of the total that the driver reports, which is the limit itself where it enforces one.
+    if (request_.guard) allocator::setMemoryFraction(static_cast<double>(cap) / static_cast<double>(memory.total), index_);
+    const Bytes room = std::min(cap, reserved() + memory.free / sharing_ - kLazyReserve);
+    // The allocator's blocks never fill its segments.
+    budget_ = std::max<Bytes>(room - room / 16 - allocator::getDeviceStats(index_).allocated_bytes[0].current, 0);
+  }
+
+  DeviceRequest request_;
+  c10::DeviceIndex index_;
+  int sharing_ = 1;  // ranks on this GPU
+  Bytes gpu_limit_ = 0;
+  Bytes outside_ = 0;  // the context and NCCL
+  Bytes budget_ = 0;
+  Bytes before_pass_ = 0;
+  std::chrono::steady_clock::time_point next_measurement_;
+};
+
+}  // namespace
+
+void rebatch_cuda_hardware(Hardware& hardware) {
+  int gpus = 0;
+  if (const cudaError_t error = cudaGetDeviceCount(&gpus); error != cudaSuccess) {
+    throw UserError("{}", cudaGetErrorString(error));
+  }
+  if (gpus == 0) throw UserError("CUDA sees no device");
+  constexpr int kAmpere = 8;
+  hardware = {gpus, false, gpu_properties(0).major >= kAmpere,
+              [gpus](const DeviceRequest& request) { return std::make_unique<CudaDevice>(request, gpus); }};
+}
+
+}  // namespace rebatch

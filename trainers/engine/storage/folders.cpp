@@ -1,0 +1,92 @@
+#include "trainers/engine/storage/folders.h"
+
+#include <linux/magic.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "common/environment.h"
+#include "common/error.h"
+#include "common/job/protocol.h"
+
+namespace rebatch {
+namespace {
+
+std::vector<fs::path> entries_of(const fs::path& folder) {
+  if (!fs::exists(folder)) return {};
+  return {fs::directory_iterator(folder), fs::directory_iterator()};
+}
+
+void discard(const fs::path& path) {
+  std::error_code ignored;
+  fs::remove(path, ignored);
+}
+
+bool is_backed_by_memory(fs::path folder) {
+  struct statfs system {};
+  while (statfs(folder.c_str(), &system) != 0 && folder.has_relative_path()) folder = folder.parent_path();
+  return system.f_type == TMPFS_MAGIC || system.f_type == RAMFS_MAGIC;
+}
+
+}  // namespace
+
+fs::path Checkpoints::path(std::int64_t step) const { return folder() / fmt::format("step-{}.safetensors", step); }
+
+std::vector<StoredState> Checkpoints::newest_first() const {
+  std::vector<StoredState> states;
+  for (const fs::path& entry : entries_of(folder())) {
+    const std::string stem = entry.stem();
+    const auto step = parse_integer(stem.substr(stem.find('-') + 1));
+    if (step && entry == path(*step)) states.push_back({entry, *step});
+  }
+  std::sort(states.begin(), states.end(), [](const auto& a, const auto& b) { return a.step > b.step; });
+  return states;
+}
+
+void Checkpoints::prune(std::int64_t keep, std::int64_t best_step) const {
+  for (const StoredState& state : newest_first()) {
+    if (keep-- <= 0 && state.step != best_step) discard(state.path);
+  }
+}
+
+void Checkpoints::sweep() const {
+  for (const fs::path& place : {run_, folder()}) {
+    for (const fs::path& entry : entries_of(place)) {
+      if (entry.extension() == AtomicFile::kPartialSuffix && entry.stem().stem().extension() == ".safetensors") {
+        discard(entry);
+      }
+    }
+  }
+}
+
+std::optional<fs::path> find_scratch(const std::optional<fs::path>& chosen) {
+  if (chosen && is_backed_by_memory(*chosen)) {
+    throw UserError("run.scratch ({}) is backed by memory, which counts against the job; choose a local disk",
+                    chosen->string());
+  }
+  if (chosen) return chosen;
+  for (const fs::path folder : {env_text("TMPDIR").value_or("/tmp").c_str(), "/tmp", "/var/tmp"}) {
+    if (access(folder.c_str(), W_OK) == 0 && !is_backed_by_memory(folder)) return fs::absolute(folder);
+  }
+  return std::nullopt;
+}
+
+Snapshots::Snapshots(const fs::path& scratch, const std::string& run_id)
+    : folder_(scratch / protocol::snapshot_folder_name(run_id)) {}
+
+fs::path Snapshots::prepare(std::int64_t attempt, std::int64_t step) const {
+  fs::create_directories(folder_.parent_path());
+  if (mkdir(folder_.c_str(), 0700) != 0 && errno != EEXIST) throw_errno("cannot make {}", folder_.string());
+  if (!is_private_folder(folder_)) throw UserError("{} belongs to someone else", folder_.string());
+  return folder_ / fmt::format("attempt-{}-step-{}.safetensors", attempt, step);
+}
+
+void Snapshots::keep_only(const std::vector<fs::path>& paths) const {
+  for (const fs::path& entry : entries_of(folder_)) {
+    if (std::find(paths.begin(), paths.end(), entry) == paths.end()) discard(entry);
+  }
+}
+
+}  // namespace rebatch

@@ -1,0 +1,53 @@
+// Where states are kept.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "common/files.h"
+
+namespace rebatch {
+
+struct StoredState {
+  fs::path path;
+  std::int64_t step;
+};
+
+// The trainer's part of a run folder.
+class Checkpoints {
+ public:
+  explicit Checkpoints(fs::path run) : run_(std::move(run)) {}
+
+  fs::path folder() const { return run_ / "checkpoints"; }
+  fs::path path(std::int64_t step) const;
+  fs::path newest_weights() const { return run_ / "model.safetensors"; }
+  fs::path best_weights() const { return run_ / "best.safetensors"; }
+
+  std::vector<StoredState> newest_first() const;
+  // Keeps the newest `keep`, and the one at `best_step`.
+  void prune(std::int64_t keep, std::int64_t best_step) const;
+  // Removes what killed writers left.
+  void sweep() const;
+
+ private:
+  fs::path run_;
+};
+
+// A node-local folder that is not backed by memory, which would count against the job: `chosen`, or else the
+// first such of $TMPDIR, /tmp and /var/tmp. Throws UserError if `chosen` is backed by memory.
+std::optional<fs::path> find_scratch(const std::optional<fs::path>& chosen);
+
+// One run's snapshots on this node. Other users share the scratch folder, so this one is private.
+class Snapshots {
+ public:
+  Snapshots(const fs::path& scratch, const std::string& run_id);
+
+  // Makes the folder if need be.
+  fs::path prepare(std::int64_t attempt, std::int64_t step) const;
+  void keep_only(const std::vector<fs::path>& paths) const;
+
+ private:
+  fs::path folder_;
+};
+
+}  // namespace rebatch

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "trainers/engine/collective/team.h"
+#include "trainers/engine/state.h"
+
+namespace rebatch {
+
+// Gives every rank the newest sound state that any rank can read: a snapshot that the coordinator names, a
+// checkpoint, or else first weights. Returns what it was, in words; nothing for a new run.
+std::string restore(TrainingState& state, Team& team, Channel& channel, const TrainingJob& job,
+                    const protocol::Assignment& assignment, const Json& identity);
+
+// The file of train.init, verified if it has a checksum.
+SafetensorsFile open_initial_weights(const TrainingJob& job);
+
+}  // namespace rebatch

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <future>
+
+#include "trainers/engine/stepper.h"
+#include "trainers/engine/storage/saver.h"
+#include "trainers/engine/validator.h"
+
+namespace rebatch {
+
+// One rank's life: restore, then step, save and validate until the end or a request to stop.
+// Another thread may save through it at any time, so it lives until the process ends.
+class Trainer {
+ public:
+  Trainer(const TrainingJob& job, const protocol::Assignment& assignment, const Placement& placement,
+          Device& device, Channel& channel);
+
+  // Returns whether the run is finished, and not just stopped.
+  bool run();
+
+ private:
+  void start();
+  Requests step(Batch share);
+  Gradient finite_gradient(Batch share, std::int64_t step);
+  std::string describe_examples(std::int64_t step) const;
+  std::future<std::vector<Example>> load_share(std::int64_t step) const;
+  bool at_end_of_epoch() const;
+  void end_epoch();
+  std::int64_t last_save();
+
+  const TrainingJob& job_;
+  const protocol::Assignment& assignment_;
+  Device& device_;
+  Channel& channel_;
+  Data data_;
+  Sampler sampler_;
+  std::int64_t last_step_;
+  Team team_;
+  std::unique_ptr<Model> model_;
+  TrainingState state_;
+  Passes passes_;
+  Stepper stepper_;
+  Validator validator_;
+  std::optional<Saver> saver_;
+  std::chrono::steady_clock::time_point step_start_;
+
+  std::mutex state_mutex_;  // held while the state changes
+  bool torn_ = false;       // an update failed halfway
+};
+
+}  // namespace rebatch

@@ -1,0 +1,48 @@
+#pragma once
+
+#include "common/job/job.h"
+#include "common/job/message.h"
+#include "trainers/engine/model.h"
+
+namespace rebatch {
+
+struct AdamSettings {
+  double learning_rate;
+  double beta1;
+  double beta2;
+};
+
+struct Data {
+  std::unique_ptr<Dataset> training;
+  std::unique_ptr<Dataset> validation;  // may be null
+};
+
+// A whole job file, read and judged.
+struct TrainingJob {
+  TrainingJob(JobSource source, const std::vector<ModelKind>& kinds);
+
+  // A precision that the file leaves open is that of the run's checkpoints, or else the device's faster one.
+  void resolve_precision(bool device_prefers_bf16);
+  bool bf16() const { return precision == "bf16"; }
+
+  Data open_data(Scan scan) const;
+  Sampler sampler(const Data& data) const { return {seed, data.training->size(), job.global_batch}; }
+  std::int64_t last_step(const Data& data) const;
+  // Every key that affects the result, with its value. Data sets stand as their fingerprints.
+  Json identity(const Data& data) const;
+  // Throws UserError, with the key, unless the run folder's newest sound checkpoint is of this job.
+  // Returns its step, or 0.
+  std::int64_t match_checkpoint(const Data& data) const;
+
+  Settings settings;
+  Job job;
+  std::unique_ptr<Recipe> recipe;
+  std::int64_t epochs;
+  std::optional<std::int64_t> max_steps;
+  AdamSettings adam;
+  std::uint64_t seed;
+  std::string precision;
+  std::optional<fs::path> init;
+};
+
+}  // namespace rebatch
