@@ -1,6 +1,7 @@
 #include "trainers/audio/audio_file.h"
 
 #include <fcntl.h>
+#include <fmt/ranges.h>
 #include <sndfile.h>
 #include <sys/stat.h>
 #include <unistd.h>

@@ -1,5 +1,7 @@
 #include "trainers/audio/listing.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 
 #include "common/error.h"

@@ -1,0 +1,92 @@
+#include "trainers/models/demucs/demucs.h"
+
+#include <ATen/ATen.h>
+#include <ATen/core/grad_mode.h>
+
+#include "trainers/audio/enhance.h"
+#include "trainers/models/demucs/loss.h"
+#include "trainers/models/demucs/network.h"
+#include "trainers/models/demucs/speech_set.h"
+
+namespace rebatch::demucs {
+namespace {
+
+at::Tensor stack_part(Batch batch, Part part) {
+  std::vector<at::Tensor> signals;
+  signals.reserve(batch.size());
+  for (const Example& example : batch) signals.push_back(example[part]);
+  return at::stack(signals);
+}
+
+class DemucsModel final : public Model {
+ public:
+  explicit DemucsModel(const Options& options) : network_(options.architecture), loss_(options.loss) {}
+
+  std::vector<Parameter> parameters() override { return network_.parameters(); }
+  void initialise(std::uint64_t seed) override { network_.initialise(seed); }
+
+  std::int64_t statistics_size() const override { return loss_statistics_size(loss_); }
+  at::Tensor statistics(Batch batch) override {
+    return loss_statistics(estimate(batch), stack_part(batch, kClean));
+  }
+
+  at::Tensor loss(Batch batch, const Totals& totals) override {
+    return loss_part(loss_, estimate(batch), stack_part(batch, kClean), totals);
+  }
+
+  // One file at a time: they differ in length, and padding would count in the normalisation.
+  at::Tensor validation_loss(Batch batch) override {
+    std::vector<at::Tensor> losses;
+    losses.reserve(batch.size());
+    for (const Example& example : batch) losses.push_back(loss({&example, 1}, {.examples = 1}));
+    return at::stack(losses).sum();
+  }
+
+  Signal denoise(Samples noisy, at::Device device) const {
+    const at::NoGradGuard no_gradients;
+    const at::Tensor result = network_.forward(to_tensor(noisy).to(device).unsqueeze(0)).cpu().contiguous();
+    return {result.data_ptr<float>(), result.data_ptr<float>() + result.numel()};
+  }
+
+ private:
+  at::Tensor estimate(Batch batch) const { return network_.forward(stack_part(batch, kNoisy)); }
+
+  Network network_;
+  LossOptions loss_;
+};
+
+class DemucsRecipe final : public Recipe {
+ public:
+  explicit DemucsRecipe(Settings& settings) : options_(read_options(settings)) {}
+
+  std::unique_ptr<Model> model() const override { return std::make_unique<DemucsModel>(options_); }
+  std::unique_ptr<Dataset> training_set(Scan scan) const override {
+    return training_segments(options_, scan);
+  }
+  std::unique_ptr<Dataset> validation_set(Scan scan) const override {
+    return validation_files(options_, scan);
+  }
+
+  void infer(Model& model, const Inference& request) const override {
+    const auto denoise = [&](Samples noisy) {
+      return dynamic_cast<DemucsModel&>(model).denoise(noisy, request.device);
+    };
+    enhance_files(request.input, request.output, {options_.sample_rate, denoise, request.dry});
+  }
+
+ private:
+  Options options_;
+};
+
+}  // namespace
+}  // namespace rebatch::demucs
+
+namespace rebatch {
+
+ModelKind demucs_kind() {
+  return {.name = "demucs",
+          .defaults = {.epochs = 500, .learning_rate = 3e-4, .beta1 = 0.9, .beta2 = 0.999, .seed = 2036},
+          .recipe = [](Settings& settings) { return std::make_unique<demucs::DemucsRecipe>(settings); }};
+}
+
+}  // namespace rebatch
