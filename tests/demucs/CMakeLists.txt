@@ -1,0 +1,1 @@
+rebatch_unit_tests(demucs_tests rebatch_demucs)
