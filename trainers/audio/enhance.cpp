@@ -33,6 +33,27 @@ Conversion plan_file(const fs::path& input, const fs::path& output) {
   return {input, output};
 }
 
+void convert(const Conversion& conversion, const Enhancer& enhancer) {
+  const Recording result = enhance(read_recording(conversion.input), enhancer);
+  fs::create_directories(fs::absolute(conversion.output).parent_path());
+  write_recording(conversion.output, result);
+}
+
+// Returns what is wrong with the files that it left out.
+std::vector<std::string> convert_all(const std::vector<Conversion>& plan, const Enhancer& enhancer) {
+  std::vector<std::string> problems;
+  Progress progress("enhancing", std::ssize(plan));
+  for (const Conversion& conversion : plan) {
+    try {
+      convert(conversion, enhancer);
+    } catch (const UserError& error) {
+      problems.emplace_back(error.what());
+    }
+    progress.advance();
+  }
+  return problems;
+}
+
 }  // namespace
 
 Recording enhance(Recording recording, const Enhancer& enhancer) {
@@ -71,20 +92,14 @@ std::vector<Conversion> plan_conversions(const fs::path& input, const fs::path& 
 
 void enhance_files(const fs::path& input, const fs::path& output, const Enhancer& enhancer) {
   const std::vector<Conversion> plan = plan_conversions(input, output);
-  std::vector<std::string> problems;
-  Progress progress("enhancing", std::ssize(plan));
-  for (const auto& [from, to] : plan) {
-    try {
-      const Recording result = enhance(read_recording(from), enhancer);
-      fs::create_directories(fs::absolute(to).parent_path());
-      write_recording(to, result);
-    } catch (const UserError& error) {
-      if (plan.size() == 1) throw;
-      problems.emplace_back(error.what());
-    }
-    progress.advance();
+  if (plan.size() == 1) {
+    convert(plan.front(), enhancer);
+    fmt::print("wrote {}\n", plan.front().output.string());
+    return;
   }
+  const std::vector<std::string> problems = convert_all(plan, enhancer);
   report_problems(fmt::format("{} of {} files were left out", problems.size(), plan.size()), problems);
+  fmt::print("wrote {} files to {}\n", plan.size(), output.string());
 }
 
 }  // namespace rebatch

@@ -81,6 +81,7 @@ void write_clip(const AudioIndex& speech, const AudioIndex& noises, const MixReq
 }
 
 void check_request(const MixRequest& request) {
+  if (std::isnan(request.seconds)) throw UserError("--seconds takes a number");
   for (const auto& [option, range] : {std::pair{"--snr", request.snr}, std::pair{"--level", request.level}}) {
     if (!(range.first <= range.second)) {
       throw UserError("{} takes the lower value first, not {} {}", option, range.first, range.second);
