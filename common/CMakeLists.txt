@@ -1,15 +1,21 @@
 find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
 
-# What the plugin may use too: it needs no library but fmt.
-add_library(rebatch_common STATIC
+# What the plugin may use too: it links no library but fmt.
+add_library(rebatch_common STATIC EXCLUDE_FROM_ALL
   cause.cpp
   cgroup.cpp
+  child_call.cpp
   environment.cpp
   files.cpp
+  nvml.cpp
+  plugin_report.cpp
+  reservations.cpp
   size.cpp
 )
 target_include_directories(rebatch_common PUBLIC ${PROJECT_SOURCE_DIR})
-target_link_libraries(rebatch_common PUBLIC fmt::fmt ${CMAKE_DL_LIBS})
+target_link_libraries(rebatch_common PUBLIC fmt::fmt ${CMAKE_DL_LIBS} PRIVATE nlohmann_json::nlohmann_json)
+set_target_properties(rebatch_common PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
 if(REBATCH_LAUNCHER OR REBATCH_TRAINERS)
   add_subdirectory(job)
