@@ -1,6 +1,48 @@
 find_path(SLURM_INCLUDE_DIR slurm/spank.h REQUIRED DOC "Holds slurm/spank.h of the installed Slurm")
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
 
-add_library(spank_rebatch MODULE hooks.cpp)
-set_target_properties(spank_rebatch PROPERTIES PREFIX "")
+# The plugin loads into every srun and slurmstepd, whether the job uses it or not. So it needs no library
+# that they lack: it has its own build of common/, with fmt's code inside, and its own C++ runtime. That
+# keeps loading cheap, and safe from a user's LD_LIBRARY_PATH.
+set(common_sources
+  cgroup.cpp child_call.cpp environment.cpp files.cpp nvml.cpp plugin_report.cpp reservations.cpp size.cpp)
+list(TRANSFORM common_sources PREPEND ${PROJECT_SOURCE_DIR}/common/)
+
+# All that can run without Slurm.
+add_library(rebatch_plugin STATIC
+  admission.cpp
+  caps.cpp
+  evidence.cpp
+  exports.cpp
+  grant.cpp
+  job_cgroup.cpp
+  ledger.cpp
+  placement.cpp
+  request.cpp
+  settings.cpp
+  submission.cpp
+  text.cpp
+  ${common_sources}
+)
+target_include_directories(rebatch_plugin PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(rebatch_plugin PUBLIC fmt::fmt-header-only nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+target_compile_options(rebatch_plugin PUBLIC -ffunction-sections -fdata-sections -fstack-protector-strong)
+target_compile_definitions(rebatch_plugin PRIVATE _GLIBCXX_ASSERTIONS)
+
+add_library(spank_rebatch MODULE client.cpp hooks.cpp slurm.cpp step.cpp task.cpp verdict.cpp)
 target_include_directories(spank_rebatch SYSTEM PRIVATE ${SLURM_INCLUDE_DIR})
-target_link_libraries(spank_rebatch PRIVATE rebatch_common)
+target_link_libraries(spank_rebatch PRIVATE rebatch_plugin)
+target_link_options(spank_rebatch PRIVATE
+  LINKER:--gc-sections,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exported.map)
+if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")
+  target_link_options(spank_rebatch PRIVATE -static-libstdc++ -static-libgcc)
+endif()
+set_target_properties(spank_rebatch PROPERTIES PREFIX "" LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exported.map)
+set_target_properties(rebatch_plugin spank_rebatch PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+
+file(READ ${PROJECT_SOURCE_DIR}/slurm/plugstack.conf plugstack)
+string(REPLACE "spank_rebatch.so" "${CMAKE_INSTALL_FULL_LIBDIR}/rebatch/spank_rebatch.so" plugstack "${plugstack}")
+file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/rebatch.conf "${plugstack}")
+install(TARGETS spank_rebatch DESTINATION ${CMAKE_INSTALL_LIBDIR}/rebatch COMPONENT plugin)
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/rebatch.conf DESTINATION ${CMAKE_INSTALL_DATADIR}/rebatch COMPONENT plugin)

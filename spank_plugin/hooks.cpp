@@ -1,63 +1,101 @@
-// The callbacks that Slurm looks for.
-
-extern "C" {
-#include <slurm/spank.h>
-}
+// The callbacks that Slurm looks for. Each picks its context and passes the call on.
+// There is no prolog or epilog, and no callback returns an error: on a node, either could drain it.
 
 #include <array>
-#include <cstdlib>
 
-#include "common/environment.h"
-#include "common/size.h"
+#include "spank_plugin/client.h"
+#include "spank_plugin/slurm.h"
+#include "spank_plugin/step.h"
+#include "spank_plugin/task.h"
+
+namespace rebatch::plugin {
+namespace {
+
+Options typed_options;
+std::optional<Step> this_step;
+
+// No exception may cross into C. A failure goes to the log alone, as it may be no concern of this job's.
+template <typename Action>
+int guarded(Action action) noexcept {
+  try {
+    action();
+  } catch (const std::exception& error) {
+    slurm_info("rebatch: %s", error.what());
+  } catch (...) {
+    slurm_info("rebatch: unknown failure");
+  }
+  return ESPANK_SUCCESS;
+}
+
+// Values are checked later, since Slurm carries on without an option that a node rejects here.
+template <std::optional<std::string> Options::*field>
+int store_option(int /*id*/, const char* value, int /*remote*/) {
+  return guarded([&] { typed_options.*field = value == nullptr ? "" : value; });
+}
+
+void register_option(spank_t spank, const char* name, const char* value, const char* help,
+                     spank_opt_cb_f store) {
+  spank_option option{
+      const_cast<char*>(name), const_cast<char*>(value), const_cast<char*>(help), 1, 0, store};
+  spank_option_register(spank, &option);
+}
+
+std::vector<std::string> setting_words(int count, char** words) { return {words, words + count}; }
+
+}  // namespace
+}  // namespace rebatch::plugin
+
+using namespace rebatch::plugin;
 
 extern "C" {
+
+// SPANK_PLUGIN would give these internal linkage in C++.
 extern const char plugin_name[] = "rebatch";
 extern const char plugin_type[] = "spank";
 extern const unsigned plugin_version = SLURM_VERSION_NUMBER;
 extern const unsigned spank_plugin_version = 1;
+
+int slurm_spank_init(spank_t spank, int count, char** words) {
+  return guarded([&] {
+    if (spank_context() == S_CTX_SLURMD) return prepare_node(setting_words(count, words));
+    register_option(spank, "rebatch-gpus", "N", "reserve N GPUs on each node", store_option<&Options::gpus>);
+    register_option(spank, "rebatch-gpu-mem", "SIZE", "reserve this much of each GPU's memory, as 20G or 25%",
+                    store_option<&Options::gpu_memory>);
+  });
 }
 
-namespace {
-
-bool used = false;
-std::optional<rebatch::Bytes> gpu_memory;
-
-int on_gpus(int, const char* value, int remote) {
-  used = true;
-  if (remote) return 0;
-  if (rebatch::parse_integer(value).value_or(0) < 1) return -1;
-  return setenv("SBATCH_GPUS_PER_NODE", value, 0);
+int slurm_spank_init_post_opt(spank_t spank, int count, char** words) {
+  return guarded([&] {
+    if (spank_context() == S_CTX_REMOTE) {
+      this_step.emplace(spank, typed_options, setting_words(count, words));
+    } else {
+      prepare_submission(typed_options, setting_words(count, words));
+    }
+  });
 }
 
-int on_gpu_memory(int, const char* value, int remote) {
-  used = true;
-  gpu_memory = rebatch::parse_size(value);
-  return gpu_memory || remote ? 0 : -1;
+int slurm_spank_task_post_fork(spank_t spank, int /*count*/, char** /*words*/) {
+  return guarded([&] {
+    if (this_step && this_step->verdict()) this_step->task_forked(TaskInfo::of(spank));
+  });
 }
 
-}  // namespace
-
-extern "C" int slurm_spank_init(spank_t spank, int, char**) {
-  static std::array<spank_option, 2> options{
-      {{const_cast<char*>("rebatch-gpus"), const_cast<char*>("N"), const_cast<char*>("GPUs per node"), 1, 0,
-        on_gpus},
-       {const_cast<char*>("rebatch-gpu-mem"), const_cast<char*>("SIZE"), const_cast<char*>("memory per GPU"),
-        1, 0, on_gpu_memory}}};
-  for (auto& option : options) spank_option_register(spank, &option);
-  return 0;
+int slurm_spank_task_init(spank_t spank, int /*count*/, char** /*words*/) {
+  return guarded([&] {
+    if (this_step && this_step->verdict()) start_task(spank, *this_step->verdict());
+  });
 }
 
-extern "C" int slurm_spank_task_init(spank_t spank, int, char**) {
-  using namespace rebatch;
-  if (!used) return 0;
-  std::array<char, 4096> devices{};
-  if (spank_getenv(spank, "CUDA_VISIBLE_DEVICES", devices.data(), devices.size()) == ESPANK_SUCCESS) {
-    spank_setenv(spank, kGpusVariable, devices.data(), 1);
-  }
-  if (gpu_memory) spank_setenv(spank, kGpuLimitVariable, std::to_string(*gpu_memory).c_str(), 1);
-  std::uint64_t mebibytes = 0;
-  if (spank_get_item(spank, S_JOB_ALLOC_MEM, &mebibytes) == ESPANK_SUCCESS && mebibytes > 0) {
-    spank_setenv(spank, kHostLimitVariable, std::to_string(mebibytes * kMiB).c_str(), 1);
-  }
-  return 0;
+int slurm_spank_task_exit(spank_t spank, int /*count*/, char** /*words*/) {
+  return guarded([&] {
+    if (this_step && this_step->verdict()) this_step->task_ended(TaskInfo::of(spank));
+  });
 }
+
+int slurm_spank_exit(spank_t /*spank*/, int /*count*/, char** /*words*/) {
+  return guarded([] {
+    if (this_step) this_step->finish();
+  });
+}
+
+}  // extern "C"

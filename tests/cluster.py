@@ -34,8 +34,8 @@ def until(probe: Callable[[], T | None], what: str, timeout: float = 120) -> T:
 
 
 class Cluster:
-    """In `plugstack`, PLUGIN stands for the built plugin. `memory` is MiB per node, `conf` more lines of
-    slurm.conf, and `gres` the text of gres.conf. Commands run in `work`, which every user may write."""
+    """In `plugstack`, PLUGIN stands for the built plugin. `memory` is MiB per node, `shards` per GPU, and
+    `conf` more lines of slurm.conf. Commands run in `work`, which every user may write."""
 
     def __init__(
         self,
@@ -45,7 +45,8 @@ class Cluster:
         memory: int = 10240,
         conf: str = "",
         plugstack: str = "required PLUGIN",
-        gres: str = "",
+        shards: int = 0,
+        constrain_devices: bool = False,
     ) -> None:
         self._settings = {
             "CLUSTER_NODES": str(nodes),
@@ -53,7 +54,8 @@ class Cluster:
             "CLUSTER_MEMORY": str(memory),
             "CLUSTER_CONF": conf,
             "CLUSTER_PLUGSTACK": plugstack,
-            "CLUSTER_GRES": gres,
+            "CLUSTER_SHARDS": str(shards),
+            "CLUSTER_CONSTRAIN": "yes" if constrain_devices else "no",
         }
 
     def __enter__(self) -> Self:
