@@ -62,7 +62,8 @@ std::optional<std::int64_t> keyed_number(std::string_view text, std::string_view
     const auto start = text.find_first_not_of(" \t", at + key.size());
     if ((at > 0 && text[at - 1] != '\n') || start == at + key.size() || start == text.npos) continue;
     std::int64_t value = 0;
-    if (std::from_chars(text.data() + start, text.data() + text.size(), value).ec == std::errc{}) return value;
+    if (std::from_chars(text.data() + start, text.data() + text.size(), value).ec == std::errc{})
+      return value;
   }
   return std::nullopt;
 }

@@ -25,7 +25,8 @@ std::vector<Slice> micro_batches(std::int64_t examples, std::int64_t group, std:
   const std::int64_t passes = passes_needed(examples, group, micro);
   std::vector<Slice> slices;
   slices.reserve(passes);
-  for (std::int64_t pass = 0; pass < passes; ++pass) slices.push_back(even_part(examples, group, passes, pass));
+  for (std::int64_t pass = 0; pass < passes; ++pass)
+    slices.push_back(even_part(examples, group, passes, pass));
   return slices;
 }
 

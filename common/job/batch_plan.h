@@ -15,7 +15,8 @@ struct Slice {
   bool operator==(const Slice&) const = default;
 };
 
-// Part `index` of `parts` that differ by at most one group. The first is the largest; later ones may be empty.
+// Part `index` of `parts` that differ by at most one group. The first is the largest; later ones may be
+// empty.
 Slice even_part(std::int64_t examples, std::int64_t group, std::int64_t parts, std::int64_t index);
 
 // The fewest even micro-batches of at most `micro` examples that cover `examples`.

@@ -23,7 +23,9 @@ void read_resources(Settings& settings, Job& job) {
   job.ranks_per_node = settings.integer("resources.ranks_per_node", {1, kMaxRanks / job.nodes.value_or(1)});
   job.cores_per_rank = settings.integer("resources.cores_per_rank", {1, 1024});
   const std::string device = settings.choice("resources.device", {"auto", "cuda", "cpu"});
-  job.device = device == "auto" ? DeviceChoice::kAuto : device == "cuda" ? DeviceChoice::kCuda : DeviceChoice::kCpu;
+  job.device = device == "auto"   ? DeviceChoice::kAuto
+               : device == "cuda" ? DeviceChoice::kCuda
+                                  : DeviceChoice::kCpu;
   job.gpu_memory = settings.size("resources.gpu_memory");
   job.host_memory = settings.size("resources.host_memory");
 }

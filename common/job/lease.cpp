@@ -96,7 +96,8 @@ std::optional<std::string> Lease::holder(const fs::path& folder) {
   if (!claim) return std::nullopt;
   struct flock lock {};
   lock.l_type = F_WRLCK;
-  const bool lock_tells = claim->same_kernel && fcntl(open_file(path, O_RDONLY).get(), F_OFD_GETLK, &lock) == 0;
+  const bool lock_tells =
+      claim->same_kernel && fcntl(open_file(path, O_RDONLY).get(), F_OFD_GETLK, &lock) == 0;
   const bool live = lock_tells ? lock.l_type != F_UNLCK : !claim->expired();
   return live ? std::optional(claim->holder) : std::nullopt;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <nlohmann/json.hpp>
+
 #include <optional>
 #include <string>
 
@@ -31,6 +32,6 @@ std::optional<Message> decode(const Json& json) {
 }  // namespace rebatch
 
 // Goes last in a message's struct, and lists its fields.
-#define REBATCH_MESSAGE(Type, ...)             \
+#define REBATCH_MESSAGE(Type, ...)            \
   static constexpr const char* kType = #Type; \
   NLOHMANN_DEFINE_TYPE_INTRUSIVE(Type, __VA_ARGS__)

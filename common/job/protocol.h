@@ -94,7 +94,8 @@ struct StepDone {
   double seconds;
   Bytes memory;        // rank 0's
   Bytes memory_limit;  // rank 0's share
-  REBATCH_MESSAGE(StepDone, step, epoch, loss, grad_norm, examples, micro_batch, seconds, memory, memory_limit)
+  REBATCH_MESSAGE(StepDone, step, epoch, loss, grad_norm, examples, micro_batch, seconds, memory,
+                  memory_limit)
 };
 
 struct Resized {

@@ -1,11 +1,11 @@
 #include "common/job/settings.h"
 
 #include <fmt/ranges.h>
+#include <nlohmann/json.hpp>
 #include <toml++/toml.h>
 
 #include <algorithm>
 #include <fstream>
-#include <nlohmann/json.hpp>
 #include <numeric>
 
 #include "common/environment.h"
@@ -29,7 +29,8 @@ std::size_t edit_distance(std::string_view a, std::string_view b) {
   for (const char letter : a) {
     std::size_t diagonal = row[0]++;
     for (std::size_t i = 1; i < row.size(); ++i) {
-      diagonal = std::exchange(row[i], std::min({row[i] + 1, row[i - 1] + 1, diagonal + (letter != b[i - 1])}));
+      diagonal =
+          std::exchange(row[i], std::min({row[i] + 1, row[i - 1] + 1, diagonal + (letter != b[i - 1])}));
     }
   }
   return row.back();
@@ -87,11 +88,15 @@ JobSource JobSource::read(const fs::path& file, std::vector<std::string> overrid
   if (text.size() > kMaxJobFileBytes) {
     throw UserError("{} is larger than a job file may be ({})", file.string(), format_size(kMaxJobFileBytes));
   }
-  return {file.string(), fs::canonical(fs::absolute(file).parent_path()).string(), text, std::move(overrides)};
+  return {file.string(), fs::canonical(fs::absolute(file).parent_path()).string(), text,
+          std::move(overrides)};
 }
 
 void to_json(nlohmann::json& json, const JobSource& source) {
-  json = {{"name", source.name}, {"folder", source.folder}, {"text", source.text}, {"overrides", source.overrides}};
+  json = {{"name", source.name},
+          {"folder", source.folder},
+          {"text", source.text},
+          {"overrides", source.overrides}};
 }
 
 void from_json(const nlohmann::json& json, JobSource& source) {
@@ -105,7 +110,8 @@ Settings::Settings(JobSource source) : source_(std::move(source)) {
     });
   } catch (const toml::parse_error& error) {
     throw UserError("{}:{}:{}: {} (a job file is TOML saved as UTF-8, with text in straight quotes)",
-                    source_.name, error.source().begin.line, error.source().begin.column, error.description());
+                    source_.name, error.source().begin.line, error.source().begin.column,
+                    error.description());
   }
   for (const std::string& assignment : source_.overrides) add_override(assignment);
 }
@@ -209,7 +215,8 @@ std::string Settings::choice(const std::string& key, const List& choices) {
 Settings::List Settings::list(const std::string& key) {
   const Entry* entry = find(key);
   if (entry == nullptr) return {};
-  if (!std::holds_alternative<List>(entry->value)) reject(key, R"(must be a list of text, such as ["a", "b"])");
+  if (!std::holds_alternative<List>(entry->value))
+    reject(key, R"(must be a list of text, such as ["a", "b"])");
   return std::get<List>(entry->value);
 }
 
@@ -218,7 +225,8 @@ std::optional<Bytes> Settings::size(const std::string& key) {
   if (entry == nullptr) return std::nullopt;
   std::optional<Bytes> bytes;
   if (const auto* words = std::get_if<std::string>(&entry->value)) bytes = parse_size(*words);
-  if (const auto* whole = std::get_if<std::int64_t>(&entry->value)) bytes = parse_size(std::to_string(*whole));
+  if (const auto* whole = std::get_if<std::int64_t>(&entry->value))
+    bytes = parse_size(std::to_string(*whole));
   if (!bytes) reject(key, R"(must be a size, such as "20G" or "512M" (a bare number is MiB))");
   return bytes;
 }
@@ -256,9 +264,9 @@ void Settings::reject_unknown(const List& except) const {
     const std::string& key = given.first;
     const auto holds_key = [&](const std::string& table) { return key.starts_with(table + "."); };
     if (declared_.contains(key) || std::any_of(except.begin(), except.end(), holds_key)) continue;
-    const auto nearest = std::min_element(declared_.begin(), declared_.end(), [&](const auto& a, const auto& b) {
-      return key_distance(key, a) < key_distance(key, b);
-    });
+    const auto nearest = std::min_element(
+        declared_.begin(), declared_.end(),
+        [&](const auto& a, const auto& b) { return key_distance(key, a) < key_distance(key, b); });
     throw UserError("{}: unknown key {}; did you mean {}?", given.second.place, key, *nearest);
   }
 }

@@ -1,1 +1,12 @@
 rebatch_unit_tests(engine_tests rebatch_engine_core)
+
+add_executable(faulty-train faulty_train.cpp)
+target_link_libraries(faulty-train PRIVATE rebatch_demucs rebatch_engine)
+target_link_options(faulty-train PRIVATE -Wl,--wrap=write)
+rebatch_use_torch(faulty-train)
+if(TARGET nccl::headers)
+  add_library(nccl_stand_in STATIC nccl_stand_in.cpp ${PROJECT_SOURCE_DIR}/trainers/engine/collective/nccl.cpp)
+  target_link_libraries(nccl_stand_in PUBLIC rebatch_common PRIVATE nccl::headers)
+  target_link_libraries(faulty-train PRIVATE nccl_stand_in)
+  target_compile_definitions(faulty-train PRIVATE HAS_NCCL_STAND_IN)
+endif()

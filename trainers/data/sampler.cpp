@@ -9,7 +9,8 @@ namespace rebatch {
 std::int64_t permute(std::int64_t index, std::int64_t size, std::uint64_t key) {
   constexpr std::uint64_t kRounds = 6;
   // Halves narrower than three bits would reach only some permutations.
-  const int half = std::max(3, (static_cast<int>(std::bit_width(static_cast<std::uint64_t>(size - 1))) + 1) / 2);
+  const int half =
+      std::max(3, (static_cast<int>(std::bit_width(static_cast<std::uint64_t>(size - 1))) + 1) / 2);
   const std::uint64_t mask = (std::uint64_t{1} << half) - 1;
   auto value = static_cast<std::uint64_t>(index);
   do {

@@ -68,7 +68,8 @@ void Channel::on_signal(int signal) {
     return;
   }
   if (launched()) {
-    send(protocol::Failure{std::string(cause_name(Cause::kKilled)), signal == SIGTERM ? "SIGTERM" : "SIGINT", false});
+    send(protocol::Failure{std::string(cause_name(Cause::kKilled)), signal == SIGTERM ? "SIGTERM" : "SIGINT",
+                           false});
   }
   stop_at_once(128 + signal);
 }
@@ -127,7 +128,8 @@ Json Channel::take(const char* type) {
   std::unique_lock lock(inbox_mutex_);
   auto found = inbox_.end();
   arrived_.wait(lock, [&] {
-    found = std::find_if(inbox_.begin(), inbox_.end(), [&](const Json& json) { return json.at("type") == type; });
+    found =
+        std::find_if(inbox_.begin(), inbox_.end(), [&](const Json& json) { return json.at("type") == type; });
     return found != inbox_.end();
   });
   Json message = std::move(*found);

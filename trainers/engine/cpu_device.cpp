@@ -38,7 +38,9 @@ class GuardedAllocator : public c10::Allocator {
 
   c10::DeleterFnPtr raw_deleter() const override { return &release; }
 
-  void copy_data(void* to, const void* from, std::size_t size) const override { default_copy_data(to, from, size); }
+  void copy_data(void* to, const void* from, std::size_t size) const override {
+    default_copy_data(to, from, size);
+  }
 
  private:
   static void release(void* block) { arena->owns(block) ? arena->free(block) : c10::free_cpu(block); }
@@ -49,7 +51,8 @@ class CpuDevice : public Device {
   explicit CpuDevice(const DeviceRequest& request)
       : request_(request), memory_(HostMemory::read(request.host_memory)) {
     // Tensors may be freed until the process ends, so these two are never destroyed.
-    GuardedAllocator::arena = new Arena(keyed_number(read_file("/proc/meminfo").value(), "MemTotal:").value() * kKiB);
+    GuardedAllocator::arena =
+        new Arena(keyed_number(read_file("/proc/meminfo").value(), "MemTotal:").value() * kKiB);
     c10::SetCPUAllocator(new GuardedAllocator, 1);
     // Each further malloc arena keeps its own free memory, which the budget would have to pay for.
     mallopt(M_ARENA_MAX, 2);
@@ -129,11 +132,13 @@ class CpuDevice : public Device {
   void require_room(Bytes size) {
     memory_ = HostMemory::read(request_.host_memory);
     if (!request_.guard || held() + size <= limit()) return;
-    throw Fault(Cause::kHostOom,
-                fmt::format("the program, weights and optimiser need at least {} per rank at any batch size, and {}. "
-                            "Raise resources.host_memory (--mem), lower resources.ranks_per_node, or use a smaller model",
-                            format_size(held() + size), describe_limit()),
-                true);
+    throw Fault(
+        Cause::kHostOom,
+        fmt::format(
+            "the program, weights and optimiser need at least {} per rank at any batch size, and {}. "
+            "Raise resources.host_memory (--mem), lower resources.ranks_per_node, or use a smaller model",
+            format_size(held() + size), describe_limit()),
+        true);
   }
 
   // Every page is touched now, so that the budget sees it.
@@ -143,7 +148,8 @@ class CpuDevice : public Device {
     if (start == MAP_FAILED) throw std::bad_alloc();
     madvise(start, size, MADV_HUGEPAGE);
     for (std::size_t page = 0; page < size; page += 4096) static_cast<volatile char*>(start)[page] = 0;
-    return at::from_blob(start, {count}, [size](void* block) { munmap(block, size); }, at::kFloat);
+    return at::from_blob(
+        start, {count}, [size](void* block) { munmap(block, size); }, at::kFloat);
   }
 
   DeviceRequest request_;
@@ -165,7 +171,8 @@ bool cpu_has_bf16() {
 }  // namespace
 
 Hardware cpu_hardware() {
-  return {0, true, cpu_has_bf16(), [](const DeviceRequest& request) { return std::make_unique<CpuDevice>(request); }};
+  return {0, true, cpu_has_bf16(),
+          [](const DeviceRequest& request) { return std::make_unique<CpuDevice>(request); }};
 }
 
 }  // namespace rebatch

@@ -71,8 +71,8 @@ class CudaDevice : public Device {
     setenv("NCCL_RUNTIME_CONNECT", "0", 0);
     const Bytes free_before = gpu_memory().free;
     const c10::cuda::CUDAStream stream = c10::cuda::getCurrentCUDAStream(index_);
-    auto collective = nccl_collective(request_.placement, share, {stream.stream(), [stream] { return stream.query(); }},
-                                      request_.patience);
+    auto collective = nccl_collective(
+        request_.placement, share, {stream.stream(), [stream] { return stream.query(); }}, request_.patience);
     outside_ += std::max<Bytes>(free_before - gpu_memory().free, 0) / sharing_;
     measure_now();
     return collective;
@@ -85,7 +85,8 @@ class CudaDevice : public Device {
     // LibTorch's pinned allocator would round the size up to a power of two.
     void* start = nullptr;
     C10_CUDA_CHECK(cudaHostAlloc(&start, count * sizeof(float), cudaHostAllocPortable));
-    return at::from_blob(start, {count}, [](void* block) { cudaFreeHost(block); }, at::kFloat);
+    return at::from_blob(
+        start, {count}, [](void* block) { cudaFreeHost(block); }, at::kFloat);
   }
 
   std::function<void()> prepare_copy(const at::Tensor& to, const at::Tensor& from) override {
@@ -97,7 +98,8 @@ class CudaDevice : public Device {
       const c10::cuda::CUDAGuard copier_guard(index);
       const c10::cuda::CUDAStream stream = c10::cuda::getStreamFromPool(false, index);
       C10_CUDA_CHECK(cudaStreamWaitEvent(stream, written));
-      C10_CUDA_CHECK(cudaMemcpyAsync(to.data_ptr(), from.data_ptr(), from.nbytes(), cudaMemcpyDeviceToHost, stream));
+      C10_CUDA_CHECK(
+          cudaMemcpyAsync(to.data_ptr(), from.data_ptr(), from.nbytes(), cudaMemcpyDeviceToHost, stream));
       stream.synchronize();
       C10_CUDA_CHECK(cudaEventDestroy(written));
     };
@@ -112,8 +114,9 @@ class CudaDevice : public Device {
   Bytes held() const override { return reserved() + outside_; }
 
   std::string describe_limit() const override {
-    return fmt::format("a rank may use {} of GPU {}, {} of it for CUDA and NCCL ({} is free now)", format_size(limit()),
-                       int{index_}, format_size(outside_), format_size(gpu_memory().free));
+    return fmt::format("a rank may use {} of GPU {}, {} of it for CUDA and NCCL ({} is free now)",
+                       format_size(limit()), int{index_}, format_size(outside_),
+                       format_size(gpu_memory().free));
   }
 
   void begin_pass() override {
@@ -121,12 +124,14 @@ class CudaDevice : public Device {
     before_pass_ = allocator::getDeviceStats(index_).allocated_bytes[0].current;
   }
 
-  Bytes end_pass() override { return allocator::getDeviceStats(index_).allocated_bytes[0].peak - before_pass_; }
+  Bytes end_pass() override {
+    return allocator::getDeviceStats(index_).allocated_bytes[0].peak - before_pass_;
+  }
 
   bool is_out_of_memory(const std::exception& error) const override {
     const auto says = [&](const char* words) { return std::strstr(error.what(), words) != nullptr; };
-    return dynamic_cast<const c10::OutOfMemoryError*>(&error) != nullptr || says("CUDA error: out of memory") ||
-           says("_ALLOC_FAILED") || says("unable to find an engine");
+    return dynamic_cast<const c10::OutOfMemoryError*>(&error) != nullptr ||
+           says("CUDA error: out of memory") || says("_ALLOC_FAILED") || says("unable to find an engine");
   }
 
   void release() override {
@@ -143,10 +148,12 @@ class CudaDevice : public Device {
     const GpuMemory memory = gpu_memory();
     const Bytes cap = std::max<Bytes>(limit() - outside_, 0);
     // The fraction is of the total that the driver reports, which is the limit itself where it enforces one.
-    if (request_.guard) allocator::setMemoryFraction(static_cast<double>(cap) / static_cast<double>(memory.total), index_);
+    if (request_.guard)
+      allocator::setMemoryFraction(static_cast<double>(cap) / static_cast<double>(memory.total), index_);
     const Bytes room = std::min(cap, reserved() + memory.free / sharing_ - kLazyReserve);
     // The allocator's blocks never fill its segments.
-    budget_ = std::max<Bytes>(room - room / 16 - allocator::getDeviceStats(index_).allocated_bytes[0].current, 0);
+    budget_ =
+        std::max<Bytes>(room - room / 16 - allocator::getDeviceStats(index_).allocated_bytes[0].current, 0);
   }
 
   DeviceRequest request_;

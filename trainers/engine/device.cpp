@@ -12,10 +12,12 @@ namespace {
 std::optional<std::string> gpu_grant() {
   for (const char* name : {kGpusVariable, "SLURM_STEP_GPUS", "SLURM_JOB_GPUS", "CUDA_VISIBLE_DEVICES"}) {
     const auto value = env_text(name);
-    if (value && *value != "-1" && *value != "NoDevFiles") return fmt::format("{}={} grants GPUs", name, *value);
+    if (value && *value != "-1" && *value != "NoDevFiles")
+      return fmt::format("{}={} grants GPUs", name, *value);
   }
   // Outside Slurm the machine's GPUs are the user's, unless they were hidden on purpose.
-  if (!env_text("SLURM_JOB_ID") && std::getenv("CUDA_VISIBLE_DEVICES") == nullptr && fs::exists("/dev/nvidia0")) {
+  if (!env_text("SLURM_JOB_ID") && std::getenv("CUDA_VISIBLE_DEVICES") == nullptr &&
+      fs::exists("/dev/nvidia0")) {
     return "this machine has a GPU";
   }
   return std::nullopt;
@@ -39,8 +41,8 @@ Hardware find_hardware(DeviceChoice choice) {
     return cuda_hardware();
   } catch (const std::exception& error) {
     if (!reason) return cpu_hardware();
-    throw UserError("{}, but no GPU can be used: {}. Put that right, or set resources.device = \"cpu\"", *reason,
-                    error.what());
+    throw UserError("{}, but no GPU can be used: {}. Put that right, or set resources.device = \"cpu\"",
+                    *reason, error.what());
   }
 }
 

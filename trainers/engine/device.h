@@ -27,7 +27,8 @@ class Device {
   virtual at::Tensor allocate(std::int64_t count) = 0;
   // Sets host memory aside for copies of the state. Every rank calls it; one per node is the `owner`.
   virtual at::Tensor staging(std::int64_t count, bool owner) = 0;
-  // Returns a function for any thread. It copies `from` as it is now, provided that nothing changes it meanwhile.
+  // Returns a function for any thread. It copies `from` as it is now, provided that nothing changes it
+  // meanwhile.
   virtual std::function<void()> prepare_copy(const at::Tensor& to, const at::Tensor& from) = 0;
 
   // Works out the budget anew, from the limits and from what is free.

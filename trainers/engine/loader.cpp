@@ -9,7 +9,8 @@ namespace rebatch {
 
 std::future<std::vector<Example>> load_ahead(Slice positions, std::function<Example(std::int64_t)> load) {
   // Two even on one core: on a network file system a reader mostly waits.
-  const std::int64_t threads = std::min<std::int64_t>(positions.count, std::clamp(at::get_num_threads(), 2, 8));
+  const std::int64_t threads =
+      std::min<std::int64_t>(positions.count, std::clamp(at::get_num_threads(), 2, 8));
   return std::async(std::launch::async, [positions, threads, load = std::move(load)] {
     std::vector<Example> examples(positions.count);
     std::atomic<std::int64_t> next = 0;

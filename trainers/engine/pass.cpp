@@ -65,11 +65,13 @@ void Passes::wait_or_give_up(int failures, const std::string& what, Bytes need, 
   const char* raise = device_.oom_cause() == Cause::kDeviceOom
                           ? "Raise resources.gpu_memory (--rebatch-gpu-mem) or use a larger GPU"
                           : "Raise resources.host_memory (--mem) or lower resources.ranks_per_node";
-  throw Fault(device_.oom_cause(),
-              fmt::format("even {} does not fit: it needs at least {}, and {} is left beside the program, weights and "
-                          "optimiser; {}. {}, or {}",
-                          what, format_size(need), format_size(device_.budget()), device_.describe_limit(), raise, advice),
-              true);
+  throw Fault(
+      device_.oom_cause(),
+      fmt::format(
+          "even {} does not fit: it needs at least {}, and {} is left beside the program, weights and "
+          "optimiser; {}. {}, or {}",
+          what, format_size(need), format_size(device_.budget()), device_.describe_limit(), raise, advice),
+      true);
 }
 
 }  // namespace rebatch

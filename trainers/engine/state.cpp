@@ -19,12 +19,15 @@ at::Tensor stored_value(const SafetensorsFile& file, const std::string& name, at
       {"F32", at::kFloat}, {"F64", at::kDouble}, {"F16", at::kHalf}, {"BF16", at::kBFloat16}};
   const auto found = file.tensors().find(name);
   if (found == file.tensors().end()) {
-    throw UserError("{} has no tensor {}; it is of another model than [model] describes", file.path().string(), name);
+    throw UserError("{} has no tensor {}; it is of another model than [model] describes",
+                    file.path().string(), name);
   }
   const StoredTensor& stored = found->second;
   if (stored.shape != shape.vec() || !kTypes.contains(stored.dtype)) {
-    throw UserError("{} has {} as {} [{}], and [model] needs floats of shape [{}]; make [model] match the file",
-                    file.path().string(), name, stored.dtype, fmt::join(stored.shape, ", "), fmt::join(shape.vec(), ", "));
+    throw UserError(
+        "{} has {} as {} [{}], and [model] needs floats of shape [{}]; make [model] match the file",
+        file.path().string(), name, stored.dtype, fmt::join(stored.shape, ", "),
+        fmt::join(shape.vec(), ", "));
   }
   const at::ScalarType type = kTypes.at(stored.dtype);
   if (stored.bytes.size() != c10::multiply_integers(shape) * at::elementSize(type)) {
@@ -38,10 +41,11 @@ at::Tensor stored_value(const SafetensorsFile& file, const std::string& name, at
 void load_parameters(const SafetensorsFile& file, const std::vector<Parameter>& parameters,
                      const std::string& prefix) {
   const at::NoGradGuard no_gradients;
-  for (const auto& [name, tensor] : parameters) tensor.copy_(stored_value(file, prefix + name, tensor.sizes()));
+  for (const auto& [name, tensor] : parameters)
+    tensor.copy_(stored_value(file, prefix + name, tensor.sizes()));
   if (prefix.empty() && file.tensors().size() != parameters.size()) {
-    throw UserError("{} has {} tensors, and [model] describes {}; make [model] match the file", file.path().string(),
-                    file.tensors().size(), parameters.size());
+    throw UserError("{} has {} tensors, and [model] describes {}; make [model] match the file",
+                    file.path().string(), file.tensors().size(), parameters.size());
   }
 }
 
@@ -112,9 +116,13 @@ void TrainingState::update() {
   ++step_;
 }
 
-void TrainingState::add_staged(std::vector<StoredTensor>& tensors, std::int64_t part, const std::string& prefix) const {
+void TrainingState::add_staged(std::vector<StoredTensor>& tensors, std::int64_t part,
+                               const std::string& prefix) const {
   for (const auto& [name, tensor] : views(staging_, part)) {
-    tensors.push_back({prefix + name, "F32", tensor.sizes().vec(), {static_cast<const char*>(tensor.data_ptr()), tensor.nbytes()}});
+    tensors.push_back({prefix + name,
+                       "F32",
+                       tensor.sizes().vec(),
+                       {static_cast<const char*>(tensor.data_ptr()), tensor.nbytes()}});
   }
 }
 

@@ -14,8 +14,8 @@ at::Tensor as_tensor(Riders& riders) { return at::from_blob(riders.data(), {Trai
 
 }  // namespace
 
-Stepper::Stepper(Model& model, TrainingState& state, Team& team, Device& device, Passes& passes, Channel& channel,
-                 const Job& job, const protocol::Assignment& assignment)
+Stepper::Stepper(Model& model, TrainingState& state, Team& team, Device& device, Passes& passes,
+                 Channel& channel, const Job& job, const protocol::Assignment& assignment)
     : model_(model),
       state_(state),
       team_(team),
@@ -54,7 +54,9 @@ Gradient Stepper::compute(Batch share, std::int64_t examples, const std::functio
       resize(miss ? smaller_after(*miss, share, failures) : micro_, miss);
       continue;
     }
-    const Gradient gradient{riders[kLoss], state_.gradient_norm(), micro_,
+    const Gradient gradient{riders[kLoss],
+                            state_.gradient_norm(),
+                            micro_,
                             {riders[kStop] > 0, riders[kCheckpoint] > 0, riders[kSnapshot] > 0}};
     sizer_.stepped();
     if (riders[kCramped] == 0) resize(proposal, std::nullopt);
@@ -93,7 +95,10 @@ std::optional<Stepper::Miss> Stepper::gather_statistics(Batch share) {
 
 PassResult Stepper::learn_from(Batch batch, std::int64_t examples) {
   const PassResult pass = passes_.run(
-      batch, [&](Batch moved) { return model_.loss(moved, {examples, statistics_}); },
+      batch,
+      [&](Batch moved) {
+        return model_.loss(moved, {examples, statistics_});
+      },
       [&](const at::Tensor& loss) {
         loss.backward();
         state_.riders()[kLoss].add_(loss.detach());
@@ -104,8 +109,9 @@ PassResult Stepper::learn_from(Batch batch, std::int64_t examples) {
 
 std::int64_t Stepper::smaller_after(const Miss& miss, Batch share, int failures) {
   if (miss.micro <= plan_.group) {
-    passes_.wait_or_give_up(++last_tries_, plan_.group == 1 ? "one example" : "one batch.group", miss.need,
-                            "use shorter examples (data.segment), train.precision = \"bf16\" or a smaller model");
+    passes_.wait_or_give_up(
+        ++last_tries_, plan_.group == 1 ? "one example" : "one batch.group", miss.need,
+        "use shorter examples (data.segment), train.precision = \"bf16\" or a smaller model");
     return plan_.group;
   }
   // Trial passes: their gradients go when the step starts over.
@@ -126,9 +132,10 @@ void Stepper::resize(std::int64_t proposal, const std::optional<Miss>& miss) {
   protocol::Resized resized{from, micro_, "", "memory is free again"};
   if (miss) {
     resized.cause = cause_name(device_.oom_cause());
-    resized.reason = fmt::format("an allocation failed on rank {} in step {} ({} examples need {} or more; the budget is {})",
-                                 placement.rank, state_.step() + 1, miss->micro,
-                                 format_size(std::max(sizer_.predicted(miss->micro), miss->need)), format_size(device_.budget()));
+    resized.reason = fmt::format(
+        "an allocation failed on rank {} in step {} ({} examples need {} or more; the budget is {})",
+        placement.rank, state_.step() + 1, miss->micro,
+        format_size(std::max(sizer_.predicted(miss->micro), miss->need)), format_size(device_.budget()));
   }
   channel_.send(resized);
 }

@@ -59,8 +59,8 @@ void Trainer::start() {
   if (team_.leads() && !channel_.launched()) job_.match_checkpoint(data_);
   const std::string source = restore(state_, team_, channel_, job_, assignment_, identity);
   if (placement.local_rank == 0) {
-    saver_.emplace(state_, device_, channel_, job_.job, Stamp{assignment_.run_id, assignment_.attempt, 0, identity},
-                   team_.leads());
+    saver_.emplace(state_, device_, channel_, job_.job,
+                   Stamp{assignment_.run_id, assignment_.attempt, 0, identity}, team_.leads());
   }
   // No rank may start to fill the node's memory before all have seen what is free.
   device_.release();
@@ -70,8 +70,8 @@ void Trainer::start() {
   if (!team_.leads()) return;
 
   const int cores = at::get_num_threads();
-  channel_.send(protocol::Ready{fmt::format("{}, {} core{} per rank, {}, {}", device_.name(), cores, cores == 1 ? "" : "s",
-                                            job_.precision, team_.transport()),
+  channel_.send(protocol::Ready{fmt::format("{}, {} core{} per rank, {}, {}", device_.name(), cores,
+                                            cores == 1 ? "" : "s", job_.precision, team_.transport()),
                                 source, state_.step(), last_step_, sampler_.steps_per_epoch()});
   channel_.set_last_save([this] { return last_save(); });
 }
@@ -86,8 +86,9 @@ Requests Trainer::step(Batch share) {
   state_.update();
   torn_ = false;
   if (team_.leads()) {
-    channel_.send(protocol::StepDone{step, sampler_.epoch_of(step), gradient.loss, gradient.norm, sampler_.batch_size(step),
-                                     gradient.micro_batch, seconds_since(step_start_), device_.held(), device_.limit()});
+    channel_.send(protocol::StepDone{step, sampler_.epoch_of(step), gradient.loss, gradient.norm,
+                                     sampler_.batch_size(step), gradient.micro_batch,
+                                     seconds_since(step_start_), device_.held(), device_.limit()});
   }
   step_start_ = std::chrono::steady_clock::now();
   return gradient.requests;
@@ -103,14 +104,17 @@ Gradient Trainer::finite_gradient(Batch share, std::int64_t step) {
     const Gradient gradient = stepper_.compute(share, sampler_.batch_size(step), requests);
     if (gradient.is_finite()) return gradient;
     if (tries == 0 && team_.leads()) {
-      channel_.note(fmt::format("the loss or gradient of step {} is not finite; trying the step once more", step));
+      channel_.note(
+          fmt::format("the loss or gradient of step {} is not finite; trying the step once more", step));
     }
   }
   if (!team_.leads()) Channel::linger();
-  throw Fault(Cause::kProgramError,
-              fmt::format("the loss or gradient of step {} is not finite, twice; the weights are those of step {}. {}", step,
-                          step - 1, describe_examples(step)),
-              true);
+  throw Fault(
+      Cause::kProgramError,
+      fmt::format(
+          "the loss or gradient of step {} is not finite, twice; the weights are those of step {}. {}", step,
+          step - 1, describe_examples(step)),
+      true);
 }
 
 std::string Trainer::describe_examples(std::int64_t step) const {
@@ -123,20 +127,25 @@ std::string Trainer::describe_examples(std::int64_t step) const {
       if (!tensor.isfinite().all().item<bool>()) broken.insert(data_.training->describe(index));
     }
   }
-  if (!broken.empty()) return fmt::format("These hold values that are not finite; mend them:\n  {}", fmt::join(broken, "\n  "));
-  return fmt::format("Lower train.learning_rate, use train.precision = \"fp32\", or look at the step's files:\n  {}",
-                     fmt::join(all, "\n  "));
+  if (!broken.empty())
+    return fmt::format("These hold values that are not finite; mend them:\n  {}", fmt::join(broken, "\n  "));
+  return fmt::format(
+      "Lower train.learning_rate, use train.precision = \"fp32\", or look at the step's files:\n  {}",
+      fmt::join(all, "\n  "));
 }
 
 std::future<std::vector<Example>> Trainer::load_share(std::int64_t step) const {
   const Placement& placement = team_.placement();
   const std::int64_t examples = step <= last_step_ ? sampler_.batch_size(step) : 0;
   return load_ahead(even_part(examples, job_.job.group, placement.world, placement.rank),
-                    [this, step](std::int64_t position) { return data_.training->draw({sampler_, step, position}); });
+                    [this, step](std::int64_t position) {
+                      return data_.training->draw({sampler_, step, position});
+                    });
 }
 
 bool Trainer::at_end_of_epoch() const {
-  return state_.step() > 0 && (state_.step() % sampler_.steps_per_epoch() == 0 || state_.step() == last_step_);
+  return state_.step() > 0 &&
+         (state_.step() % sampler_.steps_per_epoch() == 0 || state_.step() == last_step_);
 }
 
 // The checkpoint comes first, so that a death in validation costs no training.

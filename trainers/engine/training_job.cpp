@@ -99,12 +99,14 @@ std::int64_t TrainingJob::match_checkpoint(const Data& data) const {
     if (key || stored.step >= last_step(data)) file.verify();
     if (!key) return;
     const bool is_data = *key == "data.train" || *key == "data.valid";
-    settings.reject(*key, fmt::format("{} in {}. Put it back to go on, or choose another run.dir (train.init can "
-                                      "start it from these weights)",
-                                      is_data ? "holds other files than it did for the checkpoint"
-                                              : fmt::format("is {}, but {} for the checkpoint", own.value(*key, Json()).dump(),
-                                                            stored.identity.value(*key, Json()).dump()),
-                                      job.dir.string()));
+    settings.reject(
+        *key,
+        fmt::format("{} in {}. Put it back to go on, or choose another run.dir (train.init can "
+                    "start it from these weights)",
+                    is_data ? "holds other files than it did for the checkpoint"
+                            : fmt::format("is {}, but {} for the checkpoint", own.value(*key, Json()).dump(),
+                                          stored.identity.value(*key, Json()).dump()),
+                    job.dir.string()));
   });
   return stamp ? stamp->step : 0;
 }

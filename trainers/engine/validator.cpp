@@ -11,7 +11,8 @@ double Validator::mean_loss(const Dataset& data) {
   const Slice share = even_part(data.size(), 1, team_.placement().world, team_.placement().rank);
   const std::int64_t end = share.first + share.count;
   const auto load_from = [&](std::int64_t first) {
-    return load_ahead({first, std::min(batch_, end - first)}, [&](std::int64_t index) { return data.read(index); });
+    return load_ahead({first, std::min(batch_, end - first)},
+                      [&](std::int64_t index) { return data.read(index); });
   };
 
   double sum = 0;
@@ -39,9 +40,10 @@ double Validator::summed_loss(Batch examples, const Dataset& data, std::int64_t 
       last_tries = 0;
     } else if (count > 1) {
       batch_ = (count + 1) / 2;
-      channel_.note(fmt::format("an allocation failed in validation on rank {}; its batch goes from {} to {}, and "
-                                "training's stays",
-                                team_.placement().rank, count, batch_));
+      channel_.note(
+          fmt::format("an allocation failed in validation on rank {}; its batch goes from {} to {}, and "
+                      "training's stays",
+                      team_.placement().rank, count, batch_));
     } else {
       passes_.wait_or_give_up(++last_tries, "the validation example " + data.describe(first), pass.need,
                               "use a smaller model");

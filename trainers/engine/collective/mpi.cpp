@@ -68,8 +68,9 @@ class MpiCollective : public Collective {
   }
 
   void broadcast(float* values, std::int64_t count, int root) override {
-    in_pieces(values, count,
-              [root](float* piece, int size) { return MPI_Bcast(piece, size, MPI_FLOAT, root, MPI_COMM_WORLD); });
+    in_pieces(values, count, [root](float* piece, int size) {
+      return MPI_Bcast(piece, size, MPI_FLOAT, root, MPI_COMM_WORLD);
+    });
   }
 
   std::string transport() const override { return "MPI"; }
@@ -101,8 +102,10 @@ std::unique_ptr<Collective> mpi_collective(const Placement& placement) {
   MPI_Comm_rank(MPI_COMM_WORLD, &seen.rank);
   MPI_Comm_size(MPI_COMM_WORLD, &seen.world);
   if (seen.rank != placement.rank || seen.world != placement.world) {
-    throw UserError("MPI sees rank {} of {}, and the launcher rank {} of {}; load the MPI that the trainer was built with",
-                    seen.rank, seen.world, placement.rank, placement.world);
+    throw UserError(
+        "MPI sees rank {} of {}, and the launcher rank {} of {}; load the MPI that the trainer was built "
+        "with",
+        seen.rank, seen.world, placement.rank, placement.world);
   }
   return std::make_unique<MpiCollective>();
 }

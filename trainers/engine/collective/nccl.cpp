@@ -39,8 +39,8 @@ std::set<std::string> transports_in(std::string_view log) {
 void check_nccl_version(int version) {
   // The configuration struct carries its own version, which a library older than 2.14 cannot read.
   if (version / 10000 != NCCL_MAJOR || version < NCCL_VERSION(2, 14, 0)) {
-    throw UserError("NCCL {} was loaded, but the trainer was built for {}; take it off LD_LIBRARY_PATH", version,
-                    NCCL_VERSION_CODE);
+    throw UserError("NCCL {} was loaded, but the trainer was built for {}; take it off LD_LIBRARY_PATH",
+                    version, NCCL_VERSION_CODE);
   }
 }
 
@@ -101,7 +101,8 @@ class NcclCollective : public Collective {
 
   void check(ncclResult_t result) {
     if (result == ncclSuccess || result == ncclInProgress) return;
-    const std::string text = fmt::format("NCCL: {}: {}", ncclGetErrorString(result), ncclGetLastError(communicator_));
+    const std::string text =
+        fmt::format("NCCL: {}: {}", ncclGetErrorString(result), ncclGetLastError(communicator_));
     if (text.find("out of memory") != std::string::npos || text.find("CUDA calloc") != std::string::npos) {
       fail(Cause::kDeviceOom, text);
     }
@@ -121,7 +122,8 @@ class NcclCollective : public Collective {
       if (result == ncclSuccess && stream_.finished()) return;
       const auto waited = std::chrono::steady_clock::now() - start;
       if (waited > patience_) {
-        fail(Cause::kPeerFailure, fmt::format("NCCL: the other ranks did not answer for {} s", patience_.count()));
+        fail(Cause::kPeerFailure,
+             fmt::format("NCCL: the other ranks did not answer for {} s", patience_.count()));
       }
       if (waited > 1ms) std::this_thread::sleep_for(50us);
     }

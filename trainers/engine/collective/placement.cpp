@@ -11,11 +11,13 @@ Placement Placement::find(bool launched) {
     return static_cast<int>(env_integer(name).value_or(fallback));
   };
   if (launched) {
-    return {number("RANK", 0), number("WORLD_SIZE", 1), number("LOCAL_RANK", 0), number("LOCAL_WORLD_SIZE", 1)};
+    return {number("RANK", 0), number("WORLD_SIZE", 1), number("LOCAL_RANK", 0),
+            number("LOCAL_WORLD_SIZE", 1)};
   }
   if (env_text("PMIX_RANK")) return mpi_placement();
   if (number("SLURM_STEP_NUM_TASKS", 1) > 1) {
-    throw UserError("these tasks cannot find each other; start them with `rebatch run`, or `srun --mpi=pmix`");
+    throw UserError(
+        "these tasks cannot find each other; start them with `rebatch run`, or `srun --mpi=pmix`");
   }
   return {};
 }

@@ -13,7 +13,8 @@ void check_run_folder(const TrainingJob& job) {
   fs::path existing = job.job.dir;
   while (!fs::exists(existing)) existing = existing.parent_path();
   if (!fs::is_directory(existing) || access(existing.c_str(), W_OK) != 0) {
-    job.settings.reject("run.dir", fmt::format("cannot be written: {} is not a folder that you may write to", existing.string()));
+    job.settings.reject("run.dir", fmt::format("cannot be written: {} is not a folder that you may write to",
+                                               existing.string()));
   }
 }
 
@@ -39,8 +40,12 @@ void check(const Program& program, JobSource source, bool for_launcher, bool els
   if (job.init && checkpoint_step == 0) load_parameters(open_initial_weights(job), parameters);
 
   if (for_launcher) {
-    protocol::Checked checked{hardware.gpus, hardware.needs_mpi, job.last_step(data), checkpoint_step,
-                              {"train.precision=" + job.precision}, footprint_of(job.identity(data))};
+    protocol::Checked checked{hardware.gpus,
+                              hardware.needs_mpi,
+                              job.last_step(data),
+                              checkpoint_step,
+                              {"train.precision=" + job.precision},
+                              footprint_of(job.identity(data))};
     // Every rank must find what this process found, or fail.
     checked.overrides.emplace_back(hardware.gpus > 0 ? "resources.device=cuda" : "resources.device=cpu");
     fmt::print("{}", json_line(encode(checked)));
@@ -48,10 +53,12 @@ void check(const Program& program, JobSource source, bool for_launcher, bool els
   }
   std::int64_t count = 0;
   for (const Parameter& parameter : parameters) count += parameter.tensor.numel();
-  fmt::print("{} is sound: {} parameters, {} training and {} validation examples, {} steps an epoch, {} in all\n",
-             job.settings.source().name, count, data.training->size(), data.validation ? data.validation->size() : 0,
-             job.sampler(data).steps_per_epoch(), job.last_step(data));
-  if (checkpoint_step > 0) fmt::print("{} has a checkpoint of step {}\n", job.job.dir.string(), checkpoint_step);
+  fmt::print(
+      "{} is sound: {} parameters, {} training and {} validation examples, {} steps an epoch, {} in all\n",
+      job.settings.source().name, count, data.training->size(), data.validation ? data.validation->size() : 0,
+      job.sampler(data).steps_per_epoch(), job.last_step(data));
+  if (checkpoint_step > 0)
+    fmt::print("{} has a checkpoint of step {}\n", job.job.dir.string(), checkpoint_step);
 }
 
 }  // namespace rebatch

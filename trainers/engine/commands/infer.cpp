@@ -19,7 +19,8 @@ fs::path weights_for(const InferOptions& options) {
 // The weights carry the settings that they were trained with, so inference needs no job file.
 JobSource source_from(const fs::path& weights, const Json& identity, const std::string& device) {
   JobSource source{weights.string(), "/", "", {"run.dir=.", "resources.device=" + device}};
-  for (const auto& item : identity.items()) source.overrides.push_back(item.key() + "=" + item.value().dump());
+  for (const auto& item : identity.items())
+    source.overrides.push_back(item.key() + "=" + item.value().dump());
   return source;
 }
 
@@ -28,7 +29,8 @@ JobSource source_from(const fs::path& weights, const Json& identity, const std::
 void infer(const Program& program, const InferOptions& options) {
   const SafetensorsFile file(weights_for(options));
   if (!file.has_checksum()) {
-    throw UserError("{} was not written by rebatch, so its model is unknown; name a run folder", file.path().string());
+    throw UserError("{} was not written by rebatch, so its model is unknown; name a run folder",
+                    file.path().string());
   }
   file.verify();
   const Stamp stamp = Stamp::of(file);
@@ -39,7 +41,8 @@ void infer(const Program& program, const InferOptions& options) {
   const std::unique_ptr<Model> model = job.recipe->model();
   const std::vector<Parameter> parameters = model->parameters();
   for (const Parameter& parameter : parameters) parameter.tensor.set_data(parameter.tensor.to(device));
-  load_parameters(file, parameters, file.tensors().contains("model." + parameters.front().name) ? "model." : "");
+  load_parameters(file, parameters,
+                  file.tensors().contains("model." + parameters.front().name) ? "model." : "");
 
   fmt::print("using {}: step {}{}, on the {}\n", file.path().string(), stamp.step,
              stamp.valid_loss ? fmt::format(", the least validation loss ({:.5g})", *stamp.valid_loss) : "",

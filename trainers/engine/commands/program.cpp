@@ -1,32 +1,15 @@
 #include <CLI/CLI.hpp>
-#include <iterator>
 
 #include "common/command_line.h"
+#include "common/job/arguments.h"
 #include "common/job/protocol.h"
 #include "trainers/engine/commands/commands.h"
 
 namespace rebatch {
-namespace {
-
-struct JobArguments {
-  std::string file;
-  std::vector<std::string> overrides;
-
-  void add_to(CLI::App& command) {
-    command.add_option("JOB", file, "The job file");
-    command.add_option("--set", overrides, "Override a key of the job file")->type_name("KEY=VALUE")->allow_extra_args(false);
-  }
-
-  JobSource read() const {
-    if (file.empty()) throw CLI::RequiredError("JOB");
-    return JobSource::read(file, overrides);
-  }
-};
-
-}  // namespace
 
 int run_program(const Program& program, int argc, char** argv) {
-  CLI::App app("Trains models on any number of ranks, with the same result at any micro-batch.", "rebatch-train");
+  CLI::App app("Trains models on any number of ranks, with the same result at any micro-batch.",
+               "rebatch-train");
   JobArguments job;
   bool for_launcher = false;
   bool elsewhere = false;
@@ -49,14 +32,19 @@ int run_program(const Program& program, int argc, char** argv) {
 
   InferOptions inference;
   CLI::App* infer_command = app.add_subcommand("infer", "Run a trained model on a file or a folder");
-  infer_command->add_option("RUN_DIR", inference.run, "A run folder, or a file of weights from one")->required();
+  infer_command->add_option("RUN_DIR", inference.run, "A run folder, or a file of weights from one")
+      ->required();
   infer_command->add_option("IN", inference.input, "A file or a folder")->required();
   infer_command->add_option("OUT", inference.output, "Where the result goes")->required();
-  infer_command->add_option("--weights", inference.weights, "Those of the least validation loss, or the newest")
+  infer_command
+      ->add_option("--weights", inference.weights, "Those of the least validation loss, or the newest")
       ->check(CLI::IsMember({"best", "latest"}))
       ->capture_default_str();
-  infer_command->add_option("--device", inference.device)->check(CLI::IsMember({"auto", "cuda", "cpu"}))->capture_default_str();
-  infer_command->add_option("--dry", inference.dry, "The share of the input to mix back in")->check(CLI::Range(0.0, 1.0));
+  infer_command->add_option("--device", inference.device)
+      ->check(CLI::IsMember({"auto", "cuda", "cpu"}))
+      ->capture_default_str();
+  infer_command->add_option("--dry", inference.dry, "The share of the input to mix back in")
+      ->check(CLI::Range(0.0, 1.0));
   infer_command->footer("Example: rebatch-train infer runs/dns64 noisy.wav cleaned.wav");
   infer_command->callback([&] { infer(program, inference); });
 

@@ -29,7 +29,9 @@ void share_cores(const Placement& placement) {
 protocol::Failure failure_from(const std::exception& error, const Device* device) {
   const auto* torch_error = dynamic_cast<const c10::Error*>(&error);
   const std::string text = torch_error != nullptr ? torch_error->what_without_backtrace() : error.what();
-  const auto failure = [&](Cause cause, bool final) { return protocol::Failure{std::string(cause_name(cause)), text, final}; };
+  const auto failure = [&](Cause cause, bool final) {
+    return protocol::Failure{std::string(cause_name(cause)), text, final};
+  };
   if (const auto* fault = dynamic_cast<const Fault*>(&error)) return failure(fault->cause(), fault->final());
   if (dynamic_cast<const UserError*>(&error) != nullptr) return failure(Cause::kProgramError, true);
   if (device != nullptr && device->is_out_of_memory(error)) return failure(device->oom_cause(), false);
@@ -88,7 +90,8 @@ void train(const Program& program, const std::optional<JobSource>& source) {
       worker.channel.end(false);
     }
   }
-  // Under a launcher the coordinator ends all ranks together; one that left early would make MPI kill the rest.
+  // Under a launcher the coordinator ends all ranks together; one that left early would make MPI kill the
+  // rest.
   if (worker.channel.launched()) Channel::linger();
   worker.lease.reset();
   _exit(finished ? 0 : 1);

@@ -14,7 +14,8 @@ constexpr Bytes round_up(Bytes size, Bytes unit) { return (size + unit - 1) / un
 Arena::Arena(Bytes capacity) : capacity_(capacity) {
   // `ulimit -v`, or a system that does not overcommit, may allow less.
   for (; capacity_ >= kMiB; capacity_ /= 2) {
-    void* range = mmap(nullptr, capacity_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    void* range =
+        mmap(nullptr, capacity_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (range == MAP_FAILED) continue;
     base_ = static_cast<char*>(range);
     madvise(base_, capacity_, MADV_HUGEPAGE);
@@ -69,7 +70,8 @@ void Arena::free(void* block) {
 void Arena::release() {
   const std::lock_guard lock(mutex_);
   const Bytes keep = round_up(top_, 64 * kKiB);
-  if (keep < extent_) madvise(base_ + keep, std::min(round_up(extent_, 2 * kMiB), capacity_) - keep, MADV_DONTNEED);
+  if (keep < extent_)
+    madvise(base_ + keep, std::min(round_up(extent_, 2 * kMiB), capacity_) - keep, MADV_DONTNEED);
   extent_ = top_;
 }
 

@@ -37,7 +37,7 @@ class Arena {
   char* base_ = nullptr;
   Bytes capacity_;
   mutable std::mutex mutex_;
-  std::map<Bytes, Bytes> holes_;            // offset to size; all lie below top_, and none touch
+  std::map<Bytes, Bytes> holes_;             // offset to size; all lie below top_, and none touch
   std::unordered_map<Bytes, Bytes> blocks_;  // offset to size
   Bytes top_ = 0;
   Bytes peak_ = 0;

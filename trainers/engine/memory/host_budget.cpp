@@ -23,7 +23,9 @@ HostMemory HostMemory::read(std::optional<Bytes> job_limit) {
   HostMemory memory{keyed_number(machine, "MemTotal:").value_or(0) * kKiB,
                     keyed_number(machine, "MemAvailable:").value_or(0) * kKiB,
                     keyed_number(process, "RssAnon:").value_or(0) * kKiB};
-  const auto lower = [](Bytes& bytes, std::optional<Bytes> bound) { bytes = std::min(bytes, bound.value_or(bytes)); };
+  const auto lower = [](Bytes& bytes, std::optional<Bytes> bound) {
+    bytes = std::min(bytes, bound.value_or(bytes));
+  };
   lower(memory.limit, job_limit);
   lower(memory.limit, env_integer(kHostLimitVariable));
   if (const auto cgroup = MemoryCgroup::of()) {

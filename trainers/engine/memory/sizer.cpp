@@ -26,7 +26,8 @@ Bytes Sizer::predicted(std::int64_t micro) const {
     const Bytes slope = std::max<Bytes>(upper->second - lower->second, 0) / (upper->first - lower->first);
     bytes = upper->second + slope * (micro - upper->first);
   }
-  for (auto need = needs_.begin(); need != needs_.upper_bound(micro); ++need) bytes = std::max(bytes, need->second);
+  for (auto need = needs_.begin(); need != needs_.upper_bound(micro); ++need)
+    bytes = std::max(bytes, need->second);
   return bytes;
 }
 

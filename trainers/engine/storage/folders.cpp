@@ -32,7 +32,9 @@ bool is_backed_by_memory(fs::path folder) {
 
 }  // namespace
 
-fs::path Checkpoints::path(std::int64_t step) const { return folder() / fmt::format("step-{}.safetensors", step); }
+fs::path Checkpoints::path(std::int64_t step) const {
+  return folder() / fmt::format("step-{}.safetensors", step);
+}
 
 std::vector<StoredState> Checkpoints::newest_first() const {
   std::vector<StoredState> states;
@@ -54,7 +56,8 @@ void Checkpoints::prune(std::int64_t keep, std::int64_t best_step) const {
 void Checkpoints::sweep() const {
   for (const fs::path& place : {run_, folder()}) {
     for (const fs::path& entry : entries_of(place)) {
-      if (entry.extension() == AtomicFile::kPartialSuffix && entry.stem().stem().extension() == ".safetensors") {
+      if (entry.extension() == AtomicFile::kPartialSuffix &&
+          entry.stem().stem().extension() == ".safetensors") {
         discard(entry);
       }
     }

@@ -23,19 +23,23 @@ std::vector<Candidate> candidates_of(const Placement& placement, const fs::path&
   if (placement.rank == 0) {
     for (const StoredState& state : Checkpoints(run).newest_first()) candidates.push_back({state, true});
   }
-  std::stable_sort(candidates.begin(), candidates.end(), [](const auto& a, const auto& b) { return a.step < b.step; });
+  std::stable_sort(candidates.begin(), candidates.end(),
+                   [](const auto& a, const auto& b) { return a.step < b.step; });
   return candidates;
 }
 
-void load_candidate(TrainingState& state, const Candidate& candidate, const std::string& run_id, const Json& identity) {
+void load_candidate(TrainingState& state, const Candidate& candidate, const std::string& run_id,
+                    const Json& identity) {
   const SafetensorsFile file(candidate.path);
   file.verify();
   const Stamp stamp = Stamp::of(file);
-  if (stamp.step != candidate.step) throw DamagedFile(file.path(), fmt::format("it holds step {}", stamp.step));
+  if (stamp.step != candidate.step)
+    throw DamagedFile(file.path(), fmt::format("it holds step {}", stamp.step));
   if (const auto key = differing_key(identity, stamp.identity)) {
     throw UserError("{} was written with another {}", file.path().string(), *key);
   }
-  if (!candidate.durable && stamp.run_id != run_id) throw UserError("{} is of another run", file.path().string());
+  if (!candidate.durable && stamp.run_id != run_id)
+    throw UserError("{} is of another run", file.path().string());
   state.load(file);
 }
 
@@ -43,9 +47,10 @@ void load_candidate(TrainingState& state, const Candidate& candidate, const std:
 void set_aside(const std::vector<fs::path>& damaged, bool found_sound_state) {
   // The state before a lone checkpoint is the start. Several that are all damaged point at the storage.
   if (!found_sound_state && damaged.size() > 1) {
-    throw UserError("every checkpoint in {} is damaged. Bring one back from a copy, or start a new run.dir with "
-                    "train.init set to this one's model.safetensors",
-                    damaged.front().parent_path().string());
+    throw UserError(
+        "every checkpoint in {} is damaged. Bring one back from a copy, or start a new run.dir with "
+        "train.init set to this one's model.safetensors",
+        damaged.front().parent_path().string());
   }
   for (const fs::path& path : damaged) fs::rename(path, path.string() + ".damaged");
 }

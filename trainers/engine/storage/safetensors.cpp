@@ -26,7 +26,8 @@ constexpr std::string_view kChecksumField = R"("rebatch_checksum":")";
 constexpr std::size_t kChecksumDigits = 16;
 
 // XXH3 of the header without the checksum's own digits, which start at `digits`, and then of the data.
-std::string checksum_of(std::string_view header, std::size_t digits, const std::vector<std::string_view>& data) {
+std::string checksum_of(std::string_view header, std::size_t digits,
+                        const std::vector<std::string_view>& data) {
   XXH3_state_t state;
   XXH3_64bits_reset(&state);
   const auto add = [&](std::string_view bytes) { XXH3_64bits_update(&state, bytes.data(), bytes.size()); };
@@ -45,8 +46,9 @@ void write_safetensors(AtomicFile& file, const std::vector<StoredTensor>& tensor
   std::vector<std::string_view> data;
   std::size_t offset = 0;
   for (const StoredTensor& tensor : tensors) {
-    entries[tensor.name] = {
-        {"dtype", tensor.dtype}, {"shape", tensor.shape}, {"data_offsets", {offset, offset + tensor.bytes.size()}}};
+    entries[tensor.name] = {{"dtype", tensor.dtype},
+                            {"shape", tensor.shape},
+                            {"data_offsets", {offset, offset + tensor.bytes.size()}}};
     offset += tensor.bytes.size();
     data.push_back(tensor.bytes);
   }
@@ -71,7 +73,8 @@ SafetensorsFile::SafetensorsFile(fs::path path) : path_(std::move(path)) {
   if (size < sizeof(std::uint64_t)) throw DamagedFile(path_, "it is cut short");
   void* start = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.get(), 0);
   if (start == MAP_FAILED) throw_errno("cannot read {}", path_.string());
-  mapping_.reset(static_cast<const char*>(start), [start, size](const char* /*same*/) { munmap(start, size); });
+  mapping_.reset(static_cast<const char*>(start),
+                 [start, size](const char* /*same*/) { munmap(start, size); });
   contents_ = {mapping_.get(), size};
   try {
     parse();
@@ -83,15 +86,17 @@ SafetensorsFile::SafetensorsFile(fs::path path) : path_(std::move(path)) {
 void SafetensorsFile::parse() {
   std::uint64_t length = 0;
   std::memcpy(&length, contents_.data(), sizeof length);
-  if (length > kMaxHeaderBytes) throw DamagedFile(path_, "it is no safetensors file, or its header is over 16 MiB");
+  if (length > kMaxHeaderBytes)
+    throw DamagedFile(path_, "it is no safetensors file, or its header is over 16 MiB");
   if (length > contents_.size() - sizeof length) throw DamagedFile(path_, "it is cut short");
   header_ = contents_.substr(sizeof length, length);
   const std::string_view data = contents_.substr(sizeof length + length);
 
-  const Json entries = Json::parse(header_, [&](int depth, Json::parse_event_t /*event*/, const Json& /*value*/) {
-    if (depth > kMaxHeaderDepth) throw DamagedFile(path_, "its header nests too deeply");
-    return true;
-  });
+  const Json entries =
+      Json::parse(header_, [&](int depth, Json::parse_event_t /*event*/, const Json& /*value*/) {
+        if (depth > kMaxHeaderDepth) throw DamagedFile(path_, "its header nests too deeply");
+        return true;
+      });
   for (const auto& [name, entry] : entries.get_ref<const Json::object_t&>()) {
     if (name == "__metadata__") {
       entry.get_to(metadata_);

@@ -36,7 +36,8 @@ Saver::Saver(TrainingState& state, Device& device, Channel& channel, const Job& 
     if (const auto scratch = find_scratch(job.scratch)) {
       snapshots_.emplace(*scratch, stamp_.run_id);
     } else if (leads) {
-      channel.note("no local disk for snapshots, so a kill costs all since the last checkpoint; set run.scratch");
+      channel.note(
+          "no local disk for snapshots, so a kill costs all since the last checkpoint; set run.scratch");
     }
   }
   if (leads) {
@@ -76,7 +77,9 @@ void Saver::enqueue(Kind kind, std::optional<double> valid_loss) {
   const std::lock_guard lock(mutex_);
   // A slow disk may delay a checkpoint's step, and never a snapshot's.
   if (kind == Kind::kSnapshot && !tasks_.empty()) return;
-  const auto is_this_checkpoint = [&](const Task& task) { return task.kind == kind && task.stamp.step == state_.step(); };
+  const auto is_this_checkpoint = [&](const Task& task) {
+    return task.kind == kind && task.stamp.step == state_.step();
+  };
   if (kind == Kind::kCheckpoint &&
       (checkpoint_step_ == state_.step() || std::any_of(tasks_.begin(), tasks_.end(), is_this_checkpoint))) {
     return;
@@ -157,7 +160,8 @@ void Saver::perform(const Task& task) {
     if (task.kind == Kind::kSnapshot) snapshot_cost_ = thread_cpu_seconds() - cpu_before + stall;
     if (task.kind == Kind::kCheckpoint) checkpoint_step_ = task.stamp.step;
     lock.unlock();
-    channel_.send(protocol::Saved{task.kind == Kind::kCheckpoint, path, task.stamp.step, seconds_since(start), stall});
+    channel_.send(
+        protocol::Saved{task.kind == Kind::kCheckpoint, path, task.stamp.step, seconds_since(start), stall});
   } catch (const std::exception& error) {
     if (copying) copied();
     report(task, error);
@@ -188,7 +192,8 @@ fs::path Saver::write(const Task& task) {
   return checkpoints_.path(stamp.step);
 }
 
-void Saver::write_file(const fs::path& path, const std::vector<StoredTensor>& tensors, const Stamp& stamp, Sync sync) {
+void Saver::write_file(const fs::path& path, const std::vector<StoredTensor>& tensors, const Stamp& stamp,
+                       Sync sync) {
   AtomicFile file(path);
   write_safetensors(file, tensors, stamp.metadata(), [&] { channel_.worked(); });
   file.commit(sync);
@@ -196,11 +201,15 @@ void Saver::write_file(const fs::path& path, const std::vector<StoredTensor>& te
 
 void Saver::report(const Task& task, const std::exception& error) {
   if (task.kind == Kind::kSnapshot && std::exchange(snapshots_fail_, true)) return;
-  const char* what = task.kind == Kind::kSnapshot ? "snapshot" : task.kind == Kind::kBest ? "best weights" : "checkpoint";
-  channel_.note(fmt::format("no {} of step {}: {}. The last good one is kept", what, task.stamp.step, error.what()));
+  const char* what = task.kind == Kind::kSnapshot ? "snapshot"
+                     : task.kind == Kind::kBest   ? "best weights"
+                                                  : "checkpoint";
+  channel_.note(
+      fmt::format("no {} of step {}: {}. The last good one is kept", what, task.stamp.step, error.what()));
   if (task.kind != Kind::kCheckpoint) return;
   const std::lock_guard lock(mutex_);
-  checkpoint_fault_.emplace(is_disk_full(error) ? Cause::kDiskFull : Cause::kProgramError, error.what(), true);
+  checkpoint_fault_.emplace(is_disk_full(error) ? Cause::kDiskFull : Cause::kProgramError, error.what(),
+                            true);
 }
 
 }  // namespace rebatch

@@ -46,7 +46,8 @@ class Saver {
   void work(const std::stop_token& stop);
   void perform(const Task& task);
   fs::path write(const Task& task);
-  void write_file(const fs::path& path, const std::vector<StoredTensor>& tensors, const Stamp& stamp, Sync sync);
+  void write_file(const fs::path& path, const std::vector<StoredTensor>& tensors, const Stamp& stamp,
+                  Sync sync);
   void report(const Task& task, const std::exception& error);
   void read_best();
 

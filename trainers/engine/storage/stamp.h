@@ -18,7 +18,8 @@ struct Stamp {
   std::optional<double> valid_loss;
 
   Metadata metadata() const;
-  // Throws UserError if a later release wrote the file, and DamagedFile. It does not verify a file that reads well.
+  // Throws UserError if a later release wrote the file, and DamagedFile. It does not verify a file that reads
+  // well.
   static Stamp of(const SafetensorsFile& file);
 };
 

@@ -1,0 +1,44 @@
+find_package(CLI11 REQUIRED)
+find_path(REBATCH_ASIO_INCLUDE asio.hpp REQUIRED)
+pkg_check_modules(launcher_xxhash REQUIRED IMPORTED_TARGET libxxhash)
+
+add_subdirectory(classifier)
+
+add_library(rebatch_launcher STATIC
+  agent/agent.cpp
+  agent/worker.cpp
+  diagnosis/first_cause.cpp
+  job/fits.cpp
+  job/history.cpp
+  job/journal.cpp
+  policy/policy.cpp
+  policy/watchdog.cpp
+  report/console.cpp
+  report/status.cpp
+  run/attempt.cpp
+  run/coordinator.cpp
+  run/recorder.cpp
+  run/time_limit.cpp
+  run/trainer_workload.cpp
+  slurm/allocation.cpp
+  slurm/batch_script.cpp
+  slurm/requeue.cpp
+  step/hub.cpp
+  step/layout.cpp
+  step/step.cpp
+  system/process.cpp
+  system/process_tree.cpp
+)
+target_include_directories(rebatch_launcher SYSTEM PRIVATE ${REBATCH_ASIO_INCLUDE})
+target_link_libraries(rebatch_launcher PUBLIC rebatch_job rebatch_classifier PRIVATE PkgConfig::launcher_xxhash)
+target_precompile_headers(rebatch_launcher PRIVATE <fmt/format.h> <nlohmann/json.hpp> <filesystem> <chrono>)
+
+add_executable(rebatch
+  commands/commands.cpp
+  commands/run.cpp
+  commands/submit.cpp
+  main.cpp
+)
+target_link_libraries(rebatch PRIVATE rebatch_launcher CLI11::CLI11)
+target_precompile_headers(rebatch PRIVATE <CLI/CLI.hpp> <fmt/format.h> <nlohmann/json.hpp>)
+install(TARGETS rebatch)

@@ -1,0 +1,152 @@
+#include "launcher/agent/agent.h"
+
+#include <netdb.h>
+#include <sched.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+#include <csignal>
+
+#include "common/environment.h"
+#include "common/error.h"
+#include "common/job/protocol.h"
+#include "launcher/agent/worker.h"
+#include "launcher/system/keep_alive.h"
+#include "launcher/system/process_tree.h"
+
+namespace rebatch::agent {
+namespace {
+
+Fd dial(const std::string& host, const std::string& port) {
+  const addrinfo stream{.ai_socktype = SOCK_STREAM};
+  addrinfo* addresses = nullptr;
+  if (const int error = getaddrinfo(host.c_str(), port.c_str(), &stream, &addresses)) {
+    throw UserError("{} cannot find the coordinator's host {}: {}", host_name(), host, gai_strerror(error));
+  }
+  const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owner(addresses, freeaddrinfo);
+  for (const addrinfo* address = addresses; address != nullptr; address = address->ai_next) {
+    Fd socket(::socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
+    if (!socket || connect(socket.get(), address->ai_addr, address->ai_addrlen) != 0) continue;
+    tune_control_socket(socket.get());
+    return socket;
+  }
+  throw_errno("{} cannot reach the coordinator at {}:{}", host_name(), host, port);
+}
+
+// Slurm signals every process of a step. The worker gets its own, and the agent must outlive it.
+Fd watch_signals() {
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+  sigset_t watched;
+  sigemptyset(&watched);
+  for (const int signal : {SIGCHLD, SIGTERM, SIGINT, SIGHUP, SIGUSR1, SIGUSR2}) sigaddset(&watched, signal);
+  sigprocmask(SIG_BLOCK, &watched, nullptr);
+  return Fd(signalfd(-1, &watched, SFD_CLOEXEC));
+}
+
+Hello hello_of(std::int64_t rank) {
+  cpu_set_t allowed;
+  const int cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+  const auto cgroup = MemoryCgroup::of();
+  return {env_text(kSecretVariable).value_or(""), rank, host_name(), cores,
+          cgroup ? cgroup->limit().value_or(0) : 0};
+}
+
+void discard_snapshots(const Discard& request) {
+  for (const fs::path folder : request.folders) {
+    std::error_code ignored;
+    if (folder.filename().string().starts_with(protocol::snapshot_folder_name("")) &&
+        is_private_folder(folder)) {
+      fs::remove_all(folder, ignored);
+    }
+  }
+}
+
+class Agent {
+ public:
+  Agent(const std::string& host, const std::string& port, std::int64_t rank)
+      : coordinator_(dial(host, port)) {
+    adopt_orphans();
+    send(hello_of(rank));
+  }
+  Agent(const Agent&) = delete;
+  Agent& operator=(const Agent&) = delete;
+  ~Agent() {
+    if (worker_) worker_->kill(SIGKILL);
+    end_descendants();
+  }
+
+  // Returns false when the coordinator has gone.
+  bool serve_once() {
+    std::array<pollfd, 5> watched{
+        {{coordinator_.get(), POLLIN, 0}, {signals_.get(), POLLIN, 0}, {-1}, {-1}, {-1}}};
+    if (worker_) std::ranges::copy(worker_->descriptors(), &watched[2]);
+    poll(watched.data(), watched.size(), worker_ ? static_cast<int>(worker_->until_sample().count()) : -1);
+    if (worker_) {
+      write_all(coordinator_.get(), worker_->pump(&watched[2]));
+      if (const auto usage = worker_->sample()) send(*usage);
+    }
+    if (watched[1].revents != 0) take_signal();
+    return watched[0].revents == 0 || take_orders();
+  }
+
+ private:
+  template <typename Message>
+  void send(const Message& message) {
+    write_all(coordinator_.get(), json_line(encode(message)));
+  }
+
+  void take_signal() {
+    signalfd_siginfo info{};
+    if (read(signals_.get(), &info, sizeof info) <= 0) return;
+    if (info.ssi_signo != SIGCHLD) return send(Signalled{static_cast<int>(info.ssi_signo)});
+    std::string lines;
+    if (const auto exited = worker_ ? worker_->reap(lines) : std::nullopt) {
+      write_all(coordinator_.get(), lines);
+      send(*exited);
+      worker_.reset();
+    }
+  }
+
+  bool take_orders() {
+    std::array<char, 16384> block;
+    const ssize_t count = read(coordinator_.get(), block.data(), block.size());
+    if (count <= 0) return false;
+    orders_.append(block.data(), count);
+    for (std::size_t end = 0; (end = orders_.find('\n')) != std::string::npos; orders_.erase(0, end + 1)) {
+      obey(orders_.substr(0, end + 1));
+    }
+    return true;
+  }
+
+  void obey(const std::string& line) {
+    const Json order = Json::parse(line);
+    if (const auto start = decode<Start>(order)) {
+      try {
+        worker_.emplace(*start);
+      } catch (const std::exception& error) {
+        send(Exited{127, false, 0, error.what()});
+      }
+    } else if (const auto discard = decode<Discard>(order)) {
+      discard_snapshots(*discard);
+    } else if (worker_) {
+      const auto kill = decode<Kill>(order);
+      kill ? worker_->kill(kill->signal) : worker_->tell(line);
+    }
+  }
+
+  Fd signals_ = watch_signals();
+  Fd coordinator_;
+  std::string orders_;
+  std::optional<Worker> worker_;
+};
+
+}  // namespace
+
+void serve(const std::string& host, const std::string& port, std::int64_t rank) {
+  Agent agent(host, port, rank);
+  while (agent.serve_once()) {
+  }
+}
+
+}  // namespace rebatch::agent

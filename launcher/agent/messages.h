@@ -1,0 +1,68 @@
+// What the coordinator and the agents say to each other. An agent passes any other message on, either way.
+#pragma once
+
+#include <map>
+
+#include "common/job/message.h"
+#include "common/size.h"
+
+namespace rebatch::agent {
+
+// The run's secret. It is in the environment, which only the owner can read, and on no command line.
+inline constexpr const char* kSecretVariable = "REBATCH_SECRET";
+
+// Agent to coordinator.
+
+struct Hello {
+  std::string secret;
+  std::int64_t rank;
+  std::string host;
+  std::int64_t cores;  // that the agent may run on
+  Bytes cgroup_limit;  // 0 if there is none
+  REBATCH_MESSAGE(Hello, secret, rank, host, cores, cgroup_limit)
+};
+
+struct Usage {
+  Bytes held;  // by the worker and its descendants
+  REBATCH_MESSAGE(Usage, held)
+};
+
+// Sent once no descendant of the worker is left.
+struct Exited {
+  int status;              // as a shell shows it
+  bool ordered;            // the worker still lived when it was told to die
+  std::int64_t oom_kills;  // in its cgroup, shortly before
+  std::string output;      // the end of it
+  REBATCH_MESSAGE(Exited, status, ordered, oom_kills, output)
+};
+
+// Slurm may signal the tasks and not the batch script.
+struct Signalled {
+  int signal;
+  REBATCH_MESSAGE(Signalled, signal)
+};
+
+// Coordinator to agent.
+
+struct Start {
+  std::vector<std::string> argv;
+  std::map<std::string, std::string> environment;
+  std::string log;
+  bool has_channel;   // the worker speaks common/job/protocol.h
+  bool watch_memory;  // report it often enough to enforce a limit
+  REBATCH_MESSAGE(Start, argv, environment, log, has_channel, watch_memory)
+};
+
+// To the worker's process group. The other descendants die when the worker has.
+struct Kill {
+  int signal;
+  REBATCH_MESSAGE(Kill, signal)
+};
+
+// Remove these folders of snapshots.
+struct Discard {
+  std::vector<std::string> folders;
+  REBATCH_MESSAGE(Discard, folders)
+};
+
+}  // namespace rebatch::agent

@@ -1,0 +1,146 @@
+#include "launcher/agent/worker.h"
+
+#include <fcntl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+
+#include "common/error.h"
+#include "common/job/protocol.h"
+#include "launcher/system/process.h"
+#include "launcher/system/process_tree.h"
+
+namespace rebatch::agent {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr std::size_t kTailBytes = 64 * kKiB;
+// An older kill, which the worker outlived, does not explain its death.
+constexpr auto kOomMemory = 30s;
+
+// A full disk costs the log, and not the worker.
+Fd open_log(const fs::path& path) {
+  std::error_code ignored;
+  fs::create_directories(path.parent_path(), ignored);
+  return Fd(open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
+}
+
+// Closes the descriptor at its end.
+std::string_view read_some(Fd& from) {
+  static std::array<char, 64 * kKiB> block;
+  const ssize_t count = from ? read(from.get(), block.data(), block.size()) : -1;
+  if (count == 0 || (count < 0 && errno != EAGAIN && errno != EINTR)) from.reset();
+  return {block.data(), static_cast<std::size_t>(std::max<ssize_t>(count, 0))};
+}
+
+}  // namespace
+
+Worker::Worker(const Start& start) : log_(open_log(start.log)), watch_memory_(start.watch_memory) {
+  oom_counts_.emplace_back(Clock::now(), cgroup_ ? cgroup_->oom_kills().value_or(0) : 0);
+  Command command{start.argv, start.environment, {kSecretVariable}};
+  Pipe output;
+  Pipe error;
+  Fd worker_end;
+  if (start.has_channel) {
+    std::array<int, 2> ends{};
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
+      throw_errno("cannot make a socket");
+    channel_.reset(ends[0]);
+    worker_end.reset(ends[1]);
+    command.set[protocol::kChannelVariable] = std::to_string(kChannelFd);
+  }
+  pid_ = spawn(command, {.output = output.write.get(),
+                         .error = error.write.get(),
+                         .channel = worker_end.get(),
+                         .own_session = true,
+                         .death_signal = SIGKILL,
+                         .first_to_die = true});
+  streams_ = {std::move(output.read), std::move(error.read)};
+  for (const pollfd& watched : descriptors()) fcntl(watched.fd, F_SETFL, O_NONBLOCK);
+}
+
+std::array<pollfd, 3> Worker::descriptors() const {
+  return {{{streams_[0].get(), POLLIN, 0}, {streams_[1].get(), POLLIN, 0}, {channel_.get(), POLLIN, 0}}};
+}
+
+std::string Worker::pump(const pollfd* ready) {
+  std::string lines;
+  for (std::size_t stream = 0; stream < streams_.size(); ++stream) {
+    if (ready[stream].revents != 0) pass_output(stream);
+  }
+  if (ready[streams_.size()].revents != 0) read_channel(lines);
+  return lines;
+}
+
+bool Worker::pass_output(std::size_t stream) {
+  const std::string_view bytes = read_some(streams_[stream]);
+  write_all(stream == 0 ? STDOUT_FILENO : STDERR_FILENO, bytes);
+  keep(bytes);
+  return !bytes.empty();
+}
+
+void Worker::keep(std::string_view output) {
+  write_all(log_.get(), output);
+  tail_.append(output);
+  if (tail_.size() > 4 * kTailBytes) tail_.erase(0, tail_.size() - kTailBytes);
+}
+
+bool Worker::read_channel(std::string& lines) {
+  const std::string_view bytes = read_some(channel_);
+  partial_message_.append(bytes);
+  for (std::size_t end = 0; (end = partial_message_.find('\n')) != std::string::npos;
+       partial_message_.erase(0, end + 1)) {
+    const std::string line = partial_message_.substr(0, end + 1);
+    lines += line;
+    // Every rank may fail alike; the console gets one of them, and each log its own.
+    if (line.find(protocol::Failure::kType) == std::string::npos) continue;
+    if (const auto failure = decode<protocol::Failure>(Json::parse(line))) keep(failure->text + "\n");
+  }
+  return !bytes.empty();
+}
+
+void Worker::tell(std::string_view line) { write_all(channel_.get(), line); }
+
+void Worker::kill(int signal) {
+  siginfo_t ended{};
+  waitid(P_PID, pid_, &ended, WEXITED | WNOHANG | WNOWAIT);
+  ordered_ = ordered_ || ended.si_pid == 0;
+  ::kill(-pid_, signal);
+}
+
+std::chrono::milliseconds Worker::until_sample() const {
+  return std::max(0ms, std::chrono::ceil<std::chrono::milliseconds>(next_sample_ - Clock::now()));
+}
+
+std::optional<Usage> Worker::sample() {
+  const auto start = Clock::now();
+  if (start < next_sample_) return std::nullopt;
+  const Usage usage{memory_held(descendants())};
+  if (cgroup_ && start - oom_counts_.back().first > kOomMemory / 4) {
+    oom_counts_.emplace_back(start, cgroup_->oom_kills().value_or(0));
+    if (start - oom_counts_[1].first > kOomMemory) oom_counts_.pop_front();
+  }
+  // Large trees take long to count; that never gets more than a twentieth of a core.
+  next_sample_ =
+      start + std::max<Clock::duration>(watch_memory_ ? 25ms : 1s,
+                                        std::min<Clock::duration>((Clock::now() - start) * 20, 2s));
+  return usage;
+}
+
+std::optional<Exited> Worker::reap(std::string& lines) {
+  int status = 0;
+  for (pid_t ended = 0; ended != pid_;) {
+    if ((ended = waitpid(-1, &status, WNOHANG)) <= 0) return std::nullopt;
+  }
+  const std::int64_t oom_kills = cgroup_ ? cgroup_->oom_kills().value_or(0) - oom_counts_.front().second : 0;
+  end_descendants();
+  while (pass_output(0) || pass_output(1) || read_channel(lines)) {
+  }
+  return Exited{shell_status(status), ordered_, oom_kills,
+                tail_.substr(tail_.size() - std::min(tail_.size(), kTailBytes))};
+}
+
+}  // namespace rebatch::agent

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <poll.h>
+
+#include <array>
+#include <deque>
+
+#include "common/cgroup.h"
+#include "launcher/agent/messages.h"
+
+namespace rebatch::agent {
+
+// One life of a rank's process, with all that it starts.
+class Worker {
+ public:
+  explicit Worker(const Start& start);
+
+  std::array<pollfd, 3> descriptors() const;
+  // Passes output on, and returns the whole lines that came over the channel.
+  std::string pump(const pollfd* ready);
+  void tell(std::string_view line);
+  void kill(int signal);
+
+  // How long until sample() has work.
+  std::chrono::milliseconds until_sample() const;
+  std::optional<Usage> sample();
+
+  // If the worker has ended: ends its descendants, and adds its last messages to `lines`.
+  std::optional<Exited> reap(std::string& lines);
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  bool pass_output(std::size_t stream);
+  bool read_channel(std::string& lines);
+  void keep(std::string_view output);
+
+  pid_t pid_ = -1;
+  std::array<Fd, 2> streams_;  // standard output and error
+  Fd channel_;
+  Fd log_;
+  std::string partial_message_;
+  std::string tail_;
+  bool ordered_ = false;
+
+  bool watch_memory_;
+  Clock::time_point next_sample_ = Clock::now();
+  std::optional<MemoryCgroup> cgroup_ = MemoryCgroup::of();
+  std::deque<std::pair<Clock::time_point, std::int64_t>> oom_counts_;
+};
+
+}  // namespace rebatch::agent

@@ -1,0 +1,17 @@
+#include "common/command_line.h"
+#include "launcher/classifier/command.h"
+#include "launcher/commands/commands.h"
+#include "launcher/run/trainer_workload.h"
+
+int main(int argc, char** argv) try {
+  CLI::App app("Keeps a training job going through out-of-memory kills, with the same global batch.",
+               "rebatch");
+  rebatch::add_run_command(app);
+  rebatch::add_submit_command(app);
+  rebatch::add_status_command(app);
+  rebatch::add_explain_command(app);
+  rebatch::add_agent_command(app);
+  return rebatch::run_command_line(app, argc, argv);
+} catch (const rebatch::AlreadyReported& failure) {
+  return failure.status;
+}

@@ -1,0 +1,250 @@
+#include "launcher/run/attempt.h"
+
+#include <fmt/format.h>
+
+#include <csignal>
+
+#include "common/clock.h"
+
+namespace rebatch {
+namespace {
+
+constexpr auto kTick = std::chrono::milliseconds(200);
+// For the rank that has the reason, when the first to speak only reports a dead peer.
+constexpr double kWaitForCause = 1;
+// For killed workers to give their memory back.
+constexpr double kWaitForExits = 30;
+
+// torchrun's names, and rebatch's own.
+std::map<std::string, std::string> rank_environment(const AttemptPlan& plan, const Seat& seat) {
+  std::map<std::string, std::string> environment;
+  for (const auto& [name, value] : std::initializer_list<std::pair<const char*, std::int64_t>>{
+           {"RANK", seat.agent.rank},
+           {"WORLD_SIZE", plan.batch.world},
+           {"LOCAL_RANK", seat.local_rank},
+           {"LOCAL_WORLD_SIZE", seat.local_world},
+           {"GROUP_RANK", seat.node},
+           {"GROUP_WORLD_SIZE", plan.nodes},
+           {"REBATCH_MICRO_BATCH", plan.sizes.micro},
+           {"REBATCH_ACCUMULATE", plan.batch.accumulation(plan.sizes.micro)},
+           {"REBATCH_ATTEMPT", plan.number}}) {
+    environment[name] = std::to_string(value);
+  }
+  return environment;
+}
+
+}  // namespace
+
+std::optional<Interruption> Interruption::from(int signal) {
+  if (signal == SIGTERM || signal == SIGINT || signal == SIGHUP) return Interruption{signal, false};
+  if (signal == SIGUSR1) return Interruption{signal, true};
+  return std::nullopt;
+}
+
+std::string Interruption::describe() const {
+  if (signal == 0) return "the time limit is near";
+  return signal == SIGINT    ? "got Ctrl-C"
+         : signal == SIGTERM ? "got SIGTERM"
+         : signal == SIGHUP  ? "got SIGHUP"
+                             : "got SIGUSR1";
+}
+
+void Launch::interrupt(std::optional<Interruption> reason) {
+  if (reason && (!interruption || (interruption->requeue && !reason->requeue))) interruption = reason;
+}
+
+Attempt::Attempt(Launch& launch, Step& step, AttemptPlan plan)
+    : launch_(launch),
+      step_(step),
+      plan_(plan),
+      held_by_rank_(plan.batch.world),
+      held_by_node_(plan.batch.world) {
+  evidence_.ranks.resize(plan.batch.world);
+}
+
+double Attempt::now() const { return seconds_since(start_); }
+
+bool Attempt::run() {
+  const auto disturbed = [&] { return in_trouble() || launch_.interruption; };
+  step_.mute(false);
+  serve_until([&] { return step_.is_seated() || disturbed(); }, std::nullopt);
+  if (disturbed()) return false;
+
+  start_workers();
+  serve_until([&] { return is_over() || disturbed(); }, std::nullopt);
+  if (!is_over()) let_workers_save();
+  const auto knows_cause = [&] {
+    return evidence_.order.empty() || !is_echo(evidence_.ranks[evidence_.order.back()]);
+  };
+  if (!knows_cause()) serve_until(knows_cause, kWaitForCause);
+
+  const bool finished =
+      has_channel_ ? ended_ && ended_->finished : is_over() && !in_trouble() && !launch_.interruption;
+  kill_workers();
+  return finished;
+}
+
+void Attempt::start_workers() {
+  for (const Seat& seat : step_.seats()) {
+    const std::int64_t rank = seat.agent.rank;
+    agent::Start start{
+        .environment = rank_environment(plan_, seat),
+        .log = launch_.journal.folder() / fmt::format("logs/attempt-{}/rank-{}.log", plan_.number, rank),
+        .watch_memory = enforces_memory(seat)};
+    const auto greeting = launch_.workload.prepare(start, plan_, seat, launch_.journal.history());
+    has_channel_ = start.has_channel;
+    launch_.hub.send(rank, encode(start));
+    if (greeting) launch_.hub.send(rank, *greeting);
+
+    evidence_.ranks[rank].host = seat.agent.host;
+    if (has_channel_) evidence_.ranks[rank].phase = protocol::kStarting;
+    const Bytes limit = enforces_memory(seat) ? *launch_.job.host_memory : seat.agent.cgroup_limit;
+    if (limit > 0) host_limit_ = std::min(limit, host_limit_.value_or(limit));
+  }
+  if (has_channel_) watchdog_.emplace(plan_.batch.world, launch_.job.hang_timeout, now());
+}
+
+bool Attempt::enforces_memory(const Seat& seat) const {
+  const auto& limit = launch_.job.host_memory;
+  return limit && (seat.agent.cgroup_limit == 0 || seat.agent.cgroup_limit > *limit + kMiB);
+}
+
+// Rank 0 saves if it was asked to stop, or if a worker lives to say what is wrong. After a kill the restart
+// comes first, and the snapshot bounds the loss.
+void Attempt::let_workers_save() {
+  const auto saved = [&] { return is_over() || is_gone(0); };
+  const double grace = launch_.job.grace;
+  if (!has_channel_) {
+    if (!launch_.interruption) return;
+    send_to_all(encode(agent::Kill{SIGTERM}));
+    serve_until([&] { return is_over(); }, std::min(grace, seconds_left_.value_or(grace) / 2));
+    return;
+  }
+  if (launch_.interruption && launch_.interruption->requeue && !in_trouble()) {
+    send_to_all(encode(protocol::Stop{false}));
+    serve_until([&] { return saved() || in_trouble() || !launch_.interruption->requeue; },
+                seconds_left_.value_or(grace) / 2);
+  }
+  const auto has_own_report = [](const RankEvidence& rank) { return rank.report && !is_echo(rank); };
+  if (launch_.interruption || std::any_of(evidence_.ranks.begin(), evidence_.ranks.end(), has_own_report) ||
+      (evidence_.observed && evidence_.observed->cause == Cause::kHang && evidence_.observed->rank != 0)) {
+    launch_.hub.send(0, encode(protocol::Stop{true}));
+    serve_until(saved, grace);
+  }
+}
+
+void Attempt::kill_workers() {
+  if (has_channel_) step_.mute(true);
+  watchdog_.reset();
+  send_to_all(encode(agent::Kill{SIGKILL}));
+  // The agent of a hung rank may be what hangs.
+  const bool hung = evidence_.observed && evidence_.observed->cause == Cause::kHang;
+  if (serve_until([&] { return gone_ == std::ssize(evidence_.ranks); }, hung ? kWaitForCause : kWaitForExits))
+    return;
+  for (RankEvidence& rank : evidence_.ranks) rank.lost = !rank.exit;
+}
+
+void Attempt::send_to_all(const Json& message) {
+  for (std::int64_t rank = 0; rank < plan_.batch.world; ++rank) launch_.hub.send(rank, message);
+}
+
+template <typename Condition>
+bool Attempt::serve_until(const Condition& done, std::optional<double> seconds) {
+  const double start = now();
+  while (!done()) {
+    if (seconds && now() - start > *seconds) return false;
+    serve(launch_.hub.next(kTick));
+    check_clocks();
+  }
+  return true;
+}
+
+void Attempt::serve(const Event& event) {
+  if (const auto* from = std::get_if<FromAgent>(&event)) {
+    on_message(from->rank, from->message);
+  } else if (const auto* lost = std::get_if<AgentLost>(&event)) {
+    if (!is_gone(lost->rank)) ++gone_;
+    evidence_.ranks[lost->rank].host = step_.seats()[lost->rank].agent.host;
+    evidence_.ranks[lost->rank].lost = true;
+    on_trouble(lost->rank);
+  } else if (const auto* output = std::get_if<StepOutput>(&event)) {
+    step_.take_output(output->bytes);
+  } else if (const auto* signal = std::get_if<Signal>(&event)) {
+    if (signal->number == SIGCHLD) evidence_.step_status = step_.poll();
+    launch_.interrupt(Interruption::from(signal->number));
+  }
+}
+
+void Attempt::on_message(std::int64_t rank, const Json& message) {
+  RankEvidence& evidence = evidence_.ranks[rank];
+  if (const auto pulse = decode<protocol::Pulse>(message)) {
+    evidence.phase = pulse->phase;
+    if (watchdog_) watchdog_->pulse(rank, *pulse, now());
+  } else if (const auto usage = decode<agent::Usage>(message)) {
+    on_usage(rank, usage->held);
+  } else if (auto hello = decode<agent::Hello>(message)) {
+    step_.seat(std::move(*hello));
+  } else if (auto exit = decode<agent::Exited>(message)) {
+    if (!is_gone(rank)) ++gone_;
+    if (!exit->ordered && (exit->status != 0 || has_channel_)) on_trouble(rank);
+    evidence.exit = std::move(exit);
+  } else if (auto failure = decode<protocol::Failure>(message)) {
+    if (!evidence.report) evidence.report = std::move(failure);
+    on_trouble(rank);
+  } else if (const auto ended = decode<protocol::Ended>(message)) {
+    ended_ = ended;
+  } else if (const auto signalled = decode<agent::Signalled>(message)) {
+    if (signalled->signal == SIGUSR1) launch_.interrupt(Interruption::from(SIGUSR1));
+  } else if (decode<protocol::Confirm>(message)) {
+    launch_.journal.sync();
+    launch_.hub.send(rank, message);
+  } else if (decode<protocol::Share>(message)) {
+    send_to_all(message);
+  } else {
+    launch_.recorder.record(rank, message);
+  }
+}
+
+void Attempt::on_trouble(std::int64_t rank) {
+  if (std::find(evidence_.order.begin(), evidence_.order.end(), rank) == evidence_.order.end())
+    evidence_.order.push_back(rank);
+}
+
+void Attempt::on_usage(std::int64_t rank, Bytes held) {
+  const Seat& seat = step_.seats()[rank];
+  const Bytes on_node = held_by_node_[seat.node] += held - std::exchange(held_by_rank_[rank], held);
+  evidence_.ranks[rank].peak_memory = std::max(evidence_.ranks[rank].peak_memory, held);
+  host_peak_ = std::max(host_peak_, on_node);
+  if (!enforces_memory(seat) || on_node <= *launch_.job.host_memory || in_trouble() || ended_) return;
+  evidence_.observed = Death{Cause::kHostOom,
+                             fmt::format("the workers on {} held {}, over their limit of {}", seat.agent.host,
+                                         format_size(on_node), format_size(*launch_.job.host_memory)),
+                             rank, evidence_.ranks[rank].phase};
+}
+
+void Attempt::check_clocks() {
+  constexpr double kOwnStall = 2;
+  const double gap = now() - last_check_;
+  if (gap < std::chrono::duration<double>(kTick).count()) return;
+  last_check_ = now();
+  launch_.journal.flush();
+  if (in_trouble() || launch_.interruption) return;
+
+  seconds_left_ =
+      launch_.time_limit.is_near(launch_.recorder.step_seconds(), launch_.recorder.checkpoint_seconds());
+  if (seconds_left_) launch_.interrupt(Interruption{0, true});
+  if (!watchdog_) return;
+  if (gap > kOwnStall) watchdog_->excuse(now());
+  const auto hang = watchdog_->check(last_check_);
+  if (!hang) return;
+  const std::string span = format_duration(hang->seconds);
+  evidence_.observed =
+      hang->rank < 0
+          ? Death{Cause::kHang, fmt::format("every rank has waited for the others for {}", span)}
+          : Death{Cause::kHang,
+                  fmt::format("{} has {} for {}", name_rank(hang->rank, evidence_.ranks[hang->rank].host),
+                              hang->silent ? "not answered" : "kept the others waiting", span),
+                  hang->rank};
+}
+
+}  // namespace rebatch

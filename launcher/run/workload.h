@@ -1,0 +1,35 @@
+#pragma once
+
+#include "launcher/job/history.h"
+#include "launcher/policy/policy.h"
+#include "launcher/step/step.h"
+
+namespace rebatch {
+
+struct AttemptPlan {
+  std::int64_t number;
+  BatchPlan batch;
+  Sizes sizes;
+  std::int64_t nodes;
+};
+
+// What the ranks run. The coordinator is the same for all kinds.
+class Workload {
+ public:
+  virtual ~Workload() = default;
+
+  // Such ranks need a new step for each attempt, unless there is only one.
+  virtual bool needs_mpi() const = 0;
+  virtual BatchPlan batch_plan(std::int64_t world) const = 0;
+  // Equal for jobs that need the same memory at the same sizes.
+  virtual std::string footprint() const = 0;
+  virtual bool is_finished(const History& history) const = 0;
+
+  // `start` comes with the rank's variables and log. Returns the first message for a worker with a channel.
+  virtual std::optional<Json> prepare(agent::Start& start, const AttemptPlan& plan, const Seat& seat,
+                                      const History& history) = 0;
+
+  virtual Decision decide(const Situation& situation) { return rebatch::decide(situation); }
+};
+
+}  // namespace rebatch

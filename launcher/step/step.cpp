@@ -1,0 +1,137 @@
+#include "launcher/step/step.h"
+
+#include <fcntl.h>
+#include <fmt/ranges.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+
+#include "common/clock.h"
+#include "common/environment.h"
+#include "launcher/system/process_tree.h"
+
+namespace rebatch {
+namespace {
+
+constexpr std::size_t kEvidenceBytes = 64 * kKiB;
+
+Command mpirun_for(const Layout& layout, bool in_allocation) {
+  Command command{{"mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "--stdin", "none",
+                   "-n", std::to_string(layout.world), "-x", agent::kSecretVariable},
+                  // It would sleep a second between the signals that end its ranks.
+                  {{"OMPI_MCA_odls_base_sigkill_timeout", "0"}}};
+  if (in_allocation) {
+    const std::string slots = fmt::format(":{}", layout.ranks_per_node());
+    command.argv.insert(command.argv.end(),
+                        {"--host", fmt::format("{}{}", fmt::join(layout.nodes, slots + ","), slots),
+                         "--map-by", fmt::format("ppr:{}:node", layout.ranks_per_node())});
+  }
+  return command;
+}
+
+void tune_mpi(Command& command, const Layout& layout) {
+  const auto prefer = [&](const char* name, const char* value) {
+    if (!env_text(name)) command.set[name] = value;
+  };
+  prefer("OMPI_MCA_mpi_yield_when_idle", "1");
+  // Looking for fabrics takes most of MPI's start, and one node needs none.
+  if (layout.nodes.size() == 1) {
+    prefer("OMPI_MCA_pml", "ob1");
+    prefer("OMPI_MCA_btl", "self,vader");
+  }
+}
+
+}  // namespace
+
+Step::Step(Hub& hub, const Layout& layout, const std::optional<Allocation>& allocation, bool needs_mpi)
+    : hub_(hub), seats_(layout.world) {
+  adopt_orphans();
+  const std::string secret = hub.open(layout.world);
+  const auto with_agent = [&](Command command, const char* rank_option, const std::string& rank) {
+    command.argv.insert(command.argv.end(),
+                        {own_program(), "agent", hub.host(), std::to_string(hub.port()), rank_option, rank});
+    if (needs_mpi) tune_mpi(command, layout);
+    return command;
+  };
+
+  if (needs_mpi && !(allocation && allocation->has_pmix())) {
+    start(with_agent(mpirun_for(layout, allocation.has_value()), "--rank-from", "OMPI_COMM_WORLD_RANK"),
+          secret, true);
+  } else if (allocation) {
+    Command srun = allocation->srun(layout.nodes, layout.world);
+    srun.argv.emplace_back(needs_mpi ? "--mpi=pmix" : "--mpi=none");
+    start(with_agent(srun, "--rank-from", "SLURM_PROCID"), secret, true);
+  } else {
+    for (std::int64_t rank = 0; rank < layout.world; ++rank)
+      start(with_agent({}, "--rank", std::to_string(rank)), secret, false);
+  }
+}
+
+void Step::start(Command command, const std::string& secret, bool through_starter) {
+  command.set[agent::kSecretVariable] = secret;
+  command.set["REBATCH_LAUNCHER"] = "1";
+  const Fd nothing = open_file("/dev/null", O_RDONLY);
+  // An agent ends by itself when the connection closes, if only it is awake.
+  SpawnOptions options{.input = nothing.get(), .own_session = true, .death_signal = SIGCONT};
+  std::optional<Pipe> errors;
+  if (through_starter) {
+    options.error = errors.emplace().write.get();
+    options.death_signal = SIGTERM;
+  }
+  processes_.push_back(spawn(command, options));
+  if (errors) hub_.watch_output(std::move(errors->read));
+}
+
+Step::~Step() { end(); }
+
+bool Step::seat(agent::Hello hello) {
+  seats_[hello.rank].agent = std::move(hello);
+  if (++seated_ < std::ssize(seats_)) return false;
+  std::map<std::string, Seat> hosts;
+  for (Seat& seat : seats_) {
+    Seat& host = hosts.try_emplace(seat.agent.host, Seat{.node = std::ssize(hosts)}).first->second;
+    seat.node = host.node;
+    seat.local_rank = host.local_world++;
+  }
+  for (Seat& seat : seats_) seat.local_world = hosts[seat.agent.host].local_world;
+  return true;
+}
+
+std::optional<int> Step::poll() {
+  int status = 0;
+  for (pid_t ended = 0; (ended = waitpid(-1, &status, WNOHANG)) > 0;) {
+    if (std::erase(processes_, ended) > 0 && !status_) status_ = shell_status(status);
+  }
+  return status_;
+}
+
+void Step::take_output(const std::string& bytes) {
+  if (!muted_) write_all(STDERR_FILENO, bytes);
+  output_ += bytes;
+  if (output_.size() > 2 * kEvidenceBytes) output_.erase(0, output_.size() - kEvidenceBytes);
+}
+
+std::vector<Signal> Step::end() {
+  // srun and mpirun clean up after their ranks, so they get time to end by themselves, and then a warning.
+  constexpr double kUntilWarning = 3;
+  constexpr double kUntilKill = 6;
+  hub_.close();
+  std::vector<Signal> signals;
+  bool warned = false;
+  for (const auto start = std::chrono::steady_clock::now(); seconds_since(start) < kUntilKill;) {
+    poll();
+    const Event event = hub_.next(std::chrono::milliseconds(processes_.empty() ? 0 : 50));
+    if (const auto* output = std::get_if<StepOutput>(&event)) take_output(output->bytes);
+    if (const auto* signal = std::get_if<Signal>(&event)) signals.push_back(*signal);
+    if (processes_.empty() && std::holds_alternative<Quiet>(event)) break;
+    if (seconds_since(start) > kUntilWarning && !std::exchange(warned, true)) {
+      for (const pid_t process : processes_) kill(process, SIGTERM);
+    }
+  }
+  end_descendants();
+  processes_.clear();
+  return signals;
+}
+
+}  // namespace rebatch

@@ -1,0 +1,54 @@
+#pragma once
+
+#include "launcher/agent/messages.h"
+#include "launcher/step/hub.h"
+#include "launcher/step/layout.h"
+
+namespace rebatch {
+
+// One rank's place, known once all agents have called in.
+struct Seat {
+  agent::Hello agent;
+  std::int64_t node = 0;
+  std::int64_t local_rank = 0;
+  std::int64_t local_world = 0;
+};
+
+// The agents of all ranks, started together by srun, mpirun or fork. None outlives this object.
+class Step {
+ public:
+  Step(Hub& hub, const Layout& layout, const std::optional<Allocation>& allocation, bool needs_mpi);
+  Step(const Step&) = delete;
+  Step& operator=(const Step&) = delete;
+  ~Step();
+
+  // Returns true for the last of them.
+  bool seat(agent::Hello hello);
+  bool is_seated() const { return seated_ == std::ssize(seats_); }
+  const std::vector<Seat>& seats() const { return seats_; }
+
+  // The status of srun, mpirun or a forked agent, once one has ended.
+  std::optional<int> poll();
+
+  // Passes on what srun or mpirun wrote to standard error, and keeps the end of it as evidence.
+  void take_output(const std::string& bytes);
+  // What they print about workers that were killed on purpose would bury the cause.
+  void mute(bool muted) { muted_ = muted; }
+  std::string take_evidence() { return std::exchange(output_, {}); }
+
+  // Ends the agents. Signals that came meanwhile are returned.
+  std::vector<Signal> end();
+
+ private:
+  void start(Command command, const std::string& secret, bool through_starter);
+
+  Hub& hub_;
+  std::vector<Seat> seats_;
+  std::int64_t seated_ = 0;
+  std::vector<pid_t> processes_;
+  std::optional<int> status_;
+  std::string output_;
+  bool muted_ = false;
+};
+
+}  // namespace rebatch

@@ -1,0 +1,58 @@
+#include "launcher/system/process_tree.h"
+
+#include <fmt/format.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <sstream>
+#include <thread>
+
+#include "common/clock.h"
+#include "common/files.h"
+
+namespace rebatch {
+
+void adopt_orphans() { prctl(PR_SET_CHILD_SUBREAPER, 1); }
+
+std::vector<pid_t> descendants() {
+  std::vector<pid_t> found{getpid()};
+  for (std::size_t next = 0; next < found.size(); ++next) {
+    std::error_code gone;
+    for (fs::directory_iterator thread(fmt::format("/proc/{}/task", found[next]), gone);
+         thread != fs::directory_iterator(); thread.increment(gone)) {
+      std::istringstream children(read_file(thread->path() / "children").value_or(""));
+      for (pid_t child = 0; children >> child;) found.push_back(child);
+    }
+  }
+  found.erase(found.begin());
+  return found;
+}
+
+void end_descendants() {
+  constexpr double kPatience = 20;
+  for (const auto start = std::chrono::steady_clock::now(); seconds_since(start) < kPatience;) {
+    pid_t reaped = 0;
+    while ((reaped = waitpid(-1, nullptr, WNOHANG)) > 0) {
+    }
+    if (reaped < 0) return;
+    for (const pid_t process : descendants()) kill(process, SIGKILL);
+    std::this_thread::sleep_for(std::chrono::milliseconds(2));
+  }
+}
+
+Bytes memory_held(const std::vector<pid_t>& processes) {
+  // The kernel walks the page tables for a proportional count, which only sharing makes necessary.
+  const bool shared = processes.size() > 1;
+  Bytes kibibytes = 0;
+  for (const pid_t process : processes) {
+    const std::string text =
+        read_file(fmt::format("/proc/{}/{}", process, shared ? "smaps_rollup" : "status")).value_or("");
+    kibibytes += keyed_number(text, shared ? "Pss_Anon:" : "RssAnon:").value_or(0) +
+                 keyed_number(text, shared ? "Pss_Shmem:" : "RssShmem:").value_or(0);
+  }
+  return kibibytes * kKiB;
+}
+
+}  // namespace rebatch

@@ -1,0 +1,39 @@
+import os
+
+import pytest
+
+from runs import Project, mix_pairs
+
+
+@pytest.fixture(autouse=True)
+def own_environment(tmp_path_factory, monkeypatch):
+    """No test sees the user's cache, another test's, or the Slurm job that the tests may be running in."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+    for name in list(os.environ):
+        if name.startswith("SLURM_"):
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture(scope="session")
+def pairs(tmp_path_factory):
+    """48 pairs of one second, and 6 more for validation."""
+    folder = tmp_path_factory.mktemp("pairs")
+    mix_pairs(folder / "train", count=48, seed=1)
+    mix_pairs(folder / "valid", count=6, seed=2)
+    return folder
+
+
+@pytest.fixture
+def project(tmp_path, pairs):
+    with Project(tmp_path, pairs) as made:
+        yield made
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """CI has all that the tests need but a GPU, so there a skip is a failure."""
+    report = yield
+    if report.skipped and os.environ.get("REBATCH_NO_SKIPS") and not item.get_closest_marker("gpu"):
+        report.outcome = "failed"
+        report.longrepr = f"skipped where no test may be: {report.longrepr[2]}"
+    return report

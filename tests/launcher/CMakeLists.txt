@@ -1,0 +1,1 @@
+rebatch_unit_tests(launcher_tests rebatch_launcher)

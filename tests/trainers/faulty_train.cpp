@@ -1,0 +1,198 @@
+// rebatch-train, with faults put in through the engine's seams. Orders are files in the folder $TEST_FAULTS:
+//   refuse-RANK     N: the Nth allocation from now on in a pass fails, once
+//   budget          N: a pass may use N bytes, for as long as the file is there
+//   hang-RANK       the next pass never ends
+//   throw-RANK      TEXT: the next pass throws it
+//   nan             N: the next N passes of rank 0 give a loss that is not a number
+//   hog-validation  N: validating more than N examples at once takes a gigabyte, outside the allocator
+//   slow            N: each pass takes N milliseconds longer
+//   disk-full       TEXT: writes to states whose path holds it fail halfway
+//   slow-disk       writes to states crawl
+// With $TEST_NCCL set, ranks talk through the NCCL calls, to a stand-in that works on host memory.
+#include <ATen/ATen.h>
+#include <unistd.h>
+
+#include <thread>
+
+#include "common/environment.h"
+#include "trainers/engine/collective/nccl.h"
+#include "trainers/engine/program.h"
+#include "trainers/models/demucs/demucs.h"
+
+namespace rebatch {
+namespace {
+
+fs::path order_file(const std::string& name) {
+  return fs::path(env_text("TEST_FAULTS").value_or("/nonexistent")) / name;
+}
+
+std::optional<std::string> standing_order(const std::string& name) { return read_file(order_file(name)); }
+
+std::optional<std::string> take_own_order(const std::string& name) {
+  const std::string own = name + "-" + env_text("RANK").value_or("0");
+  auto order = standing_order(own);
+  if (order) fs::remove(order_file(own));
+  return order;
+}
+
+class RefusingAllocator : public c10::Allocator {
+ public:
+  static inline thread_local bool in_pass = false;
+  static inline std::int64_t countdown = 0;
+
+  c10::DataPtr allocate(std::size_t size) override {
+    if (in_pass && size > 0 && countdown > 0 && --countdown == 0) {
+      refused = true;
+      throw std::bad_alloc();
+    }
+    return real_->allocate(size);
+  }
+  c10::DeleterFnPtr raw_deleter() const override { return real_->raw_deleter(); }
+  void copy_data(void* to, const void* from, std::size_t size) const override {
+    default_copy_data(to, from, size);
+  }
+
+  bool refused = false;
+
+ private:
+  c10::Allocator* real_ = c10::GetAllocator(at::kCPU);
+};
+
+class FaultyDevice : public Device {
+ public:
+  explicit FaultyDevice(const DeviceRequest& request)
+      : request_(request), real_(cpu_hardware().open(request)) {
+    c10::SetAllocator(at::kCPU, &allocator_, 2);
+  }
+
+  std::unique_ptr<Collective> connect(const ShareBytes& share) override {
+#ifdef HAS_NCCL_STAND_IN
+    if (env_text("TEST_NCCL"))
+      return nccl_collective(request_.placement, share, {nullptr, [] { return true; }}, request_.patience);
+#endif
+    return real_->connect(share);
+  }
+
+  Bytes budget() const override {
+    const auto squeezed = standing_order("budget");
+    return squeezed ? std::stoll(*squeezed) : real_->budget();
+  }
+
+  void begin_pass() override {
+    if (const auto order = take_own_order("refuse")) RefusingAllocator::countdown = std::stoll(*order);
+    if (const auto order = standing_order("slow"))
+      std::this_thread::sleep_for(std::chrono::milliseconds(std::stoll(*order)));
+    while (take_own_order("hang")) pause();
+    allocator_.refused = false;
+    RefusingAllocator::in_pass = true;
+    real_->begin_pass();
+  }
+
+  Bytes end_pass() override {
+    RefusingAllocator::in_pass = false;
+    const Bytes need = real_->end_pass();
+    if (!std::current_exception() && need > budget()) throw std::bad_alloc();
+    return need;
+  }
+
+  bool is_out_of_memory(const std::exception& error) const override {
+    return allocator_.refused || real_->is_out_of_memory(error);
+  }
+
+  at::Device id() const override { return real_->id(); }
+  std::string name() const override { return real_->name(); }
+  Cause oom_cause() const override { return real_->oom_cause(); }
+  at::Tensor allocate(std::int64_t count) override { return real_->allocate(count); }
+  at::Tensor staging(std::int64_t count, bool owner) override { return real_->staging(count, owner); }
+  std::function<void()> prepare_copy(const at::Tensor& to, const at::Tensor& from) override {
+    return real_->prepare_copy(to, from);
+  }
+  void measure() override { real_->measure(); }
+  Bytes limit() const override { return real_->limit(); }
+  Bytes held() const override { return real_->held(); }
+  std::string describe_limit() const override { return real_->describe_limit(); }
+  void release() override { real_->release(); }
+
+ private:
+  DeviceRequest request_;
+  std::unique_ptr<Device> real_;
+  RefusingAllocator allocator_;
+};
+
+class FaultyModel : public Model {
+ public:
+  explicit FaultyModel(std::unique_ptr<Model> real) : real_(std::move(real)) {}
+
+  at::Tensor loss(Batch batch, const Totals& totals) override {
+    if (const auto text = take_own_order("throw")) throw std::runtime_error(*text);
+    const std::int64_t nans =
+        env_integer("RANK").value_or(0) == 0 ? std::stoll(standing_order("nan").value_or("0")) : 0;
+    if (nans > 0) replace_file(order_file("nan"), std::to_string(nans - 1), Sync::kNo);
+    const at::Tensor loss = real_->loss(batch, totals);
+    return nans > 0 ? loss * std::nan("") : loss;
+  }
+
+  at::Tensor validation_loss(Batch batch) override {
+    if (const auto most = standing_order("hog-validation"); most && std::ssize(batch) > std::stoll(*most)) {
+      const std::string hog(kGiB, 'x');
+      std::this_thread::sleep_for(std::chrono::seconds(60));
+      write_all(STDERR_FILENO, hog);
+    }
+    return real_->validation_loss(batch);
+  }
+
+  std::vector<Parameter> parameters() override { return real_->parameters(); }
+  void initialise(std::uint64_t seed) override { real_->initialise(seed); }
+  std::int64_t statistics_size() const override { return real_->statistics_size(); }
+  at::Tensor statistics(Batch batch) override { return real_->statistics(batch); }
+
+ private:
+  std::unique_ptr<Model> real_;
+};
+
+class FaultyRecipe : public Recipe {
+ public:
+  explicit FaultyRecipe(Settings& settings) : real_(demucs_kind().recipe(settings)) {}
+
+  std::unique_ptr<Model> model() const override { return std::make_unique<FaultyModel>(real_->model()); }
+  std::unique_ptr<Dataset> training_set(Scan scan) const override { return real_->training_set(scan); }
+  std::unique_ptr<Dataset> validation_set(Scan scan) const override { return real_->validation_set(scan); }
+  void infer(Model& /*model*/, const Inference& /*request*/) const override {
+    throw std::logic_error("use rebatch-train");
+  }
+
+ private:
+  std::unique_ptr<Recipe> real_;
+};
+
+Hardware faulty_hardware(DeviceChoice /*choice*/) {
+  Hardware hardware = cpu_hardware();
+  hardware.needs_mpi = !env_text("TEST_NCCL");
+  hardware.open = [](const DeviceRequest& request) { return std::make_unique<FaultyDevice>(request); };
+  return hardware;
+}
+
+}  // namespace
+}  // namespace rebatch
+
+extern "C" ssize_t __real_write(int fd, const void* bytes, std::size_t count);
+
+extern "C" ssize_t __wrap_write(int fd, const void* bytes, std::size_t count) {
+  std::error_code ignored;
+  const std::string path = rebatch::fs::read_symlink("/proc/self/fd/" + std::to_string(fd), ignored);
+  if (path.find(".safetensors") != std::string::npos) {
+    if (rebatch::standing_order("slow-disk")) std::this_thread::sleep_for(std::chrono::milliseconds(5));
+    const auto full = rebatch::standing_order("disk-full");
+    if (full && path.find(*full) != std::string::npos && lseek(fd, 0, SEEK_CUR) > 1000) {
+      errno = ENOSPC;
+      return -1;
+    }
+  }
+  return __real_write(fd, bytes, count);
+}
+
+int main(int argc, char** argv) {
+  rebatch::ModelKind kind = rebatch::demucs_kind();
+  kind.recipe = [](rebatch::Settings& settings) { return std::make_unique<rebatch::FaultyRecipe>(settings); };
+  return rebatch::run_program({{kind}, nullptr, rebatch::faulty_hardware}, argc, argv);
+}
