@@ -17,7 +17,6 @@ namespace rebatch::plugin {
 namespace {
 
 constexpr const char* kPublicMark = "public";
-constexpr std::chrono::seconds kLockTimeout{10};
 
 // Others may write to a sticky folder on the way, such as /tmp: they cannot replace what is root's in it.
 void require_trusted(const fs::path& path, bool on_the_way) {

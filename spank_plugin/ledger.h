@@ -12,6 +12,8 @@ namespace rebatch::plugin {
 // the process ends, so no epilog is needed, and nothing is synced: after a reboot every entry has ended.
 class Ledger {
  public:
+  static constexpr std::chrono::seconds kLockTimeout{10};
+
   // Makes the folder if need be. Throws UserError unless only root can change it and the way to it.
   explicit Ledger(const fs::path& path);
 

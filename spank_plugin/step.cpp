@@ -2,12 +2,15 @@
 
 #include <sys/mman.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <csignal>
 
+#include "common/child_call.h"
 #include "common/error.h"
 #include "spank_plugin/evidence.h"
+#include "spank_plugin/text.h"
 
 namespace rebatch::plugin {
 namespace {
@@ -98,9 +101,16 @@ void Step::log(std::string_view text) const {
                            verdict_.step.name(), verdict_.step.uid, text));
 }
 
+// In a child, because Slurm 24.11 takes on the user's id in another thread while the extern step exits.
 void Step::sweep() const {
-  for (const JobId job : ledger_->sweep())
+  if (ledger_->folder().jobs().empty()) return;
+  const auto sweep_as_root = [&] {
+    if (seteuid(getuid()) != 0) throw_errno("cannot sweep the ledger");
+    return fmt::format("{}", fmt::join(ledger_->sweep(), ","));
+  };
+  for (const auto& job : split(call_in_child(sweep_as_root, 2 * Ledger::kLockTimeout).value_or(""))) {
     log_decision(fmt::format("job {} has ended; its GPUs are free", job));
+  }
 }
 
 // The task is in its cgroups by now, and waits to be let go until all are.
