@@ -6,6 +6,7 @@ add_subdirectory(classifier)
 
 add_library(rebatch_launcher STATIC
   agent/agent.cpp
+  agent/node.cpp
   agent/worker.cpp
   diagnosis/first_cause.cpp
   job/fits.cpp
@@ -20,6 +21,9 @@ add_library(rebatch_launcher STATIC
   run/recorder.cpp
   run/time_limit.cpp
   run/trainer_workload.cpp
+  script/checkpoints.cpp
+  script/placeholders.cpp
+  script/script_workload.cpp
   slurm/allocation.cpp
   slurm/batch_script.cpp
   slurm/requeue.cpp

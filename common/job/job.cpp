@@ -9,12 +9,12 @@ void read_run(Settings& settings, Job& job) {
   settings.require("run.dir");
   job.dir = *settings.path("run.dir");
   job.scratch = settings.path("run.scratch");
-  job.max_restarts = settings.integer("run.max_restarts", 5, {0});
+  job.max_restarts = settings.integer("run.max_restarts", job.max_restarts, {0});
   job.hang_timeout = settings.number("run.hang_timeout", {0});
-  job.grace = settings.number("run.grace", 120, {0});
-  job.checkpoint_interval = settings.number("run.checkpoint_interval", 900, {0});
-  job.snapshot_interval = settings.number("run.snapshot_interval", 4, {0});
-  job.keep_checkpoints = settings.integer("run.keep_checkpoints", 3, {2});
+  job.grace = settings.number("run.grace", job.grace, {0});
+  job.checkpoint_interval = settings.number("run.checkpoint_interval", job.checkpoint_interval, {0});
+  job.snapshot_interval = settings.number("run.snapshot_interval", job.snapshot_interval, {0});
+  job.keep_checkpoints = settings.integer("run.keep_checkpoints", job.keep_checkpoints, {2});
 }
 
 void read_resources(Settings& settings, Job& job) {
@@ -31,9 +31,9 @@ void read_resources(Settings& settings, Job& job) {
 }
 
 void read_batch(Settings& settings, Job& job) {
-  settings.require("batch.global");
-  job.global_batch = *settings.integer("batch.global", {1, kMaxGlobalBatch});
-  job.group = settings.integer("batch.group", 1, {1, job.global_batch});
+  if (!settings.has("script.command")) settings.require("batch.global");
+  job.global_batch = settings.integer("batch.global", {1, kMaxGlobalBatch}).value_or(0);
+  job.group = settings.integer("batch.group", job.group, {1, std::max<std::int64_t>(job.global_batch, 1)});
   job.micro_batch = settings.integer_or_auto("batch.micro", {job.group});
   job.eval_batch = settings.integer_or_auto("batch.eval", {1});
   if (job.global_batch % job.group != 0) {
@@ -61,7 +61,7 @@ Job Job::read(Settings& settings) {
   read_resources(settings, job);
   read_batch(settings, job);
   read_slurm(settings, job);
-  job.guard = settings.flag("memory.guard", true);
+  job.guard = settings.flag("memory.guard", job.guard);
   job.program = settings.text("train.program");
   // A bare name is looked up on the PATH, unless it lies beside the job file.
   if (job.program) {

@@ -14,30 +14,30 @@ struct Job {
   // [run]
   fs::path dir;
   std::optional<fs::path> scratch;
-  std::int64_t max_restarts;  // in a row without progress
+  std::int64_t max_restarts = 5;  // in a row without progress
   std::optional<double> hang_timeout;
-  double grace;  // seconds that workers get to save after SIGTERM
-  double checkpoint_interval;
-  double snapshot_interval;  // the least; 0 turns snapshots off
-  std::int64_t keep_checkpoints;
+  double grace = 120;  // seconds that workers get to save after SIGTERM
+  double checkpoint_interval = 900;
+  double snapshot_interval = 4;  // the least; 0 turns snapshots off
+  std::int64_t keep_checkpoints = 3;
 
   // [resources]
   std::optional<std::int64_t> nodes;
   std::optional<std::int64_t> min_nodes;
   std::optional<std::int64_t> ranks_per_node;
   std::optional<std::int64_t> cores_per_rank;
-  DeviceChoice device;
+  DeviceChoice device = DeviceChoice::kAuto;
   std::optional<Bytes> gpu_memory;
   std::optional<Bytes> host_memory;
 
   // [batch]
-  std::int64_t global_batch;
+  std::int64_t global_batch = 0;  // a script may have none
   std::optional<std::int64_t> micro_batch;
   std::optional<std::int64_t> eval_batch;
-  std::int64_t group;
+  std::int64_t group = 1;
 
   // [memory]
-  bool guard;
+  bool guard = true;
 
   // [slurm]
   std::optional<std::string> partition;

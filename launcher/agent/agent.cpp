@@ -10,6 +10,8 @@
 #include "common/environment.h"
 #include "common/error.h"
 #include "common/job/protocol.h"
+#include "launcher/agent/exact_text.h"
+#include "launcher/agent/node.h"
 #include "launcher/agent/worker.h"
 #include "launcher/system/keep_alive.h"
 #include "launcher/system/process_tree.h"
@@ -121,12 +123,16 @@ class Agent {
 
   void obey(const std::string& line) {
     const Json order = Json::parse(line);
-    if (const auto start = decode<Start>(order)) {
+    if (decode<Start>(order)) {
       try {
-        worker_.emplace(*start);
+        worker_.emplace(narrow_bytes(order).get<Start>());
       } catch (const std::exception& error) {
         send(Exited{127, false, 0, error.what()});
       }
+    } else if (decode<FindPort>(order)) {
+      send(find_port());
+    } else if (const auto request = decode<SurveyGpus>(order)) {
+      send(survey_visible_gpus(*request));
     } else if (const auto discard = decode<Discard>(order)) {
       discard_snapshots(*discard);
     } else if (worker_) {

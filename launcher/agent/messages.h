@@ -23,8 +23,32 @@ struct Hello {
 };
 
 struct Usage {
+  Bytes held;             // by the worker and its descendants
+  Bytes largest;          // by one of them
+  Bytes printed;          // so far
+  std::string last_line;  // of that, or its end
+  REBATCH_MESSAGE(Usage, held, largest, printed, last_line)
+};
+
+struct Port {
+  int number;
+  REBATCH_MESSAGE(Port, number)
+};
+
+struct GpuUser {
+  std::int64_t gpu;  // as a worker numbers them
+  Bytes capacity;
+  int pid;
+  std::string user;  // empty if the process cannot be seen from here
+  Bytes held;
+  NLOHMANN_DEFINE_TYPE_INTRUSIVE(GpuUser, gpu, capacity, pid, user, held)
+};
+
+struct GpuSurvey {
+  std::int64_t gpus;
   Bytes held;  // by the worker and its descendants
-  REBATCH_MESSAGE(Usage, held)
+  std::vector<GpuUser> others;
+  REBATCH_MESSAGE(GpuSurvey, gpus, held, others)
 };
 
 // Sent once no descendant of the worker is left.
@@ -44,13 +68,28 @@ struct Signalled {
 
 // Coordinator to agent.
 
+// It travels through widen_bytes().
 struct Start {
   std::vector<std::string> argv;
   std::map<std::string, std::string> environment;
   std::string log;
-  bool has_channel;   // the worker speaks common/job/protocol.h
-  bool watch_memory;  // report it often enough to enforce a limit
-  REBATCH_MESSAGE(Start, argv, environment, log, has_channel, watch_memory)
+  bool has_channel;       // the worker speaks common/job/protocol.h
+  bool watch_memory;      // report it often enough to enforce a limit
+  bool ignores_warnings;  // SIGUSR1 and SIGUSR2, until it sets a handler: some sites send them to every
+                          // process
+  REBATCH_MESSAGE(Start, argv, environment, log, has_channel, watch_memory, ignores_warnings)
+};
+
+// Answered with a Port that is free on the agent's node.
+struct FindPort {
+  std::int64_t attempt;
+  REBATCH_MESSAGE(FindPort, attempt)
+};
+
+// Answered with a GpuSurvey.
+struct SurveyGpus {
+  std::int64_t seconds;  // that the driver may take
+  REBATCH_MESSAGE(SurveyGpus, seconds)
 };
 
 // To the worker's process group. The other descendants die when the worker has.

@@ -36,6 +36,13 @@ std::string_view read_some(Fd& from) {
   return {block.data(), static_cast<std::size_t>(std::max<ssize_t>(count, 0))};
 }
 
+std::string last_line_of(std::string_view output) {
+  constexpr std::size_t kMostBytes = 256;
+  output.remove_prefix(output.size() - std::min(output.size(), kMostBytes));
+  output = output.substr(0, output.find_last_not_of("\r\n") + 1);
+  return std::string(output.substr(output.find_last_of("\r\n") + 1));
+}
+
 }  // namespace
 
 Worker::Worker(const Start& start) : log_(open_log(start.log)), watch_memory_(start.watch_memory) {
@@ -57,7 +64,8 @@ Worker::Worker(const Start& start) : log_(open_log(start.log)), watch_memory_(st
                          .channel = worker_end.get(),
                          .own_session = true,
                          .death_signal = SIGKILL,
-                         .first_to_die = true});
+                         .first_to_die = true,
+                         .ignores_warnings = start.ignores_warnings});
   streams_ = {std::move(output.read), std::move(error.read)};
   for (const pollfd& watched : descriptors()) fcntl(watched.fd, F_SETFL, O_NONBLOCK);
 }
@@ -84,6 +92,7 @@ bool Worker::pass_output(std::size_t stream) {
 
 void Worker::keep(std::string_view output) {
   write_all(log_.get(), output);
+  printed_ += std::ssize(output);
   tail_.append(output);
   if (tail_.size() > 4 * kTailBytes) tail_.erase(0, tail_.size() - kTailBytes);
 }
@@ -118,14 +127,17 @@ std::chrono::milliseconds Worker::until_sample() const {
 std::optional<Usage> Worker::sample() {
   const auto start = Clock::now();
   if (start < next_sample_) return std::nullopt;
-  const Usage usage{memory_held(descendants())};
+  const MemoryHeld held = memory_held(descendants());
+  const Usage usage{held.total, held.largest, printed_, last_line_of(tail_)};
   if (cgroup_ && start - oom_counts_.back().first > kOomMemory / 4) {
     oom_counts_.emplace_back(start, cgroup_->oom_kills().value_or(0));
     if (start - oom_counts_[1].first > kOomMemory) oom_counts_.pop_front();
   }
+  // A young worker is read more often, so that a short life also shows a trend.
+  const auto interval = std::clamp<Clock::duration>((start - started_) / 30, 100ms, 1s);
   // Large trees take long to count; that never gets more than a twentieth of a core.
   next_sample_ =
-      start + std::max<Clock::duration>(watch_memory_ ? 25ms : 1s,
+      start + std::max<Clock::duration>(watch_memory_ ? 25ms : interval,
                                         std::min<Clock::duration>((Clock::now() - start) * 20, 2s));
   return usage;
 }

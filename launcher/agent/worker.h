@@ -41,10 +41,12 @@ class Worker {
   Fd log_;
   std::string partial_message_;
   std::string tail_;
+  Bytes printed_ = 0;
   bool ordered_ = false;
 
   bool watch_memory_;
-  Clock::time_point next_sample_ = Clock::now();
+  Clock::time_point started_ = Clock::now();
+  Clock::time_point next_sample_ = started_;
   std::optional<MemoryCgroup> cgroup_ = MemoryCgroup::of();
   std::deque<std::pair<Clock::time_point, std::int64_t>> oom_counts_;
 };

@@ -5,6 +5,7 @@
 #include <csignal>
 
 #include "common/clock.h"
+#include "launcher/agent/exact_text.h"
 
 namespace rebatch {
 namespace {
@@ -56,10 +57,10 @@ void Launch::interrupt(std::optional<Interruption> reason) {
 Attempt::Attempt(Launch& launch, Step& step, AttemptPlan plan)
     : launch_(launch),
       step_(step),
-      plan_(plan),
-      held_by_rank_(plan.batch.world),
-      held_by_node_(plan.batch.world) {
-  evidence_.ranks.resize(plan.batch.world);
+      plan_(std::move(plan)),
+      held_by_rank_(plan_.batch.world),
+      held_by_node_(plan_.batch.world) {
+  evidence_.ranks.resize(plan_.batch.world);
 }
 
 double Attempt::now() const { return seconds_since(start_); }
@@ -68,6 +69,10 @@ bool Attempt::run() {
   const auto disturbed = [&] { return in_trouble() || launch_.interruption; };
   step_.mute(false);
   serve_until([&] { return step_.is_seated() || disturbed(); }, std::nullopt);
+  if (disturbed()) return false;
+  plan_.master_address = plan_.nodes == 1 ? "127.0.0.1" : step_.seats().front().agent.host;
+  launch_.hub.send(0, encode(agent::FindPort{plan_.number}));
+  serve_until([&] { return plan_.master_port != 0 || disturbed(); }, std::nullopt);
   if (disturbed()) return false;
 
   start_workers();
@@ -93,7 +98,7 @@ void Attempt::start_workers() {
         .watch_memory = enforces_memory(seat)};
     const auto greeting = launch_.workload.prepare(start, plan_, seat, launch_.journal.history());
     has_channel_ = start.has_channel;
-    launch_.hub.send(rank, encode(start));
+    launch_.hub.send(rank, agent::widen_bytes(encode(start)));
     if (greeting) launch_.hub.send(rank, *greeting);
 
     evidence_.ranks[rank].host = seat.agent.host;
@@ -182,6 +187,8 @@ void Attempt::on_message(std::int64_t rank, const Json& message) {
     if (watchdog_) watchdog_->pulse(rank, *pulse, now());
   } else if (const auto usage = decode<agent::Usage>(message)) {
     on_usage(rank, usage->held);
+  } else if (const auto port = decode<agent::Port>(message)) {
+    plan_.master_port = port->number;
   } else if (auto hello = decode<agent::Hello>(message)) {
     step_.seat(std::move(*hello));
   } else if (auto exit = decode<agent::Exited>(message)) {

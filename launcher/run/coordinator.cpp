@@ -83,7 +83,7 @@ class Coordinator {
   Sizes first_sizes() const {
     if (history().resources == resources()) return history().sizes;
     if (const auto recalled = job_.micro_batch ? std::nullopt : recall_fit(resources())) return *recalled;
-    const std::int64_t micro = batch_plan().within(job_.micro_batch.value_or(job_.global_batch));
+    const std::int64_t micro = batch_plan().within(job_.micro_batch.value_or(batch_plan().global));
     return {micro, micro, job_.eval_batch.value_or(micro)};
   }
 

@@ -11,6 +11,9 @@ struct AttemptPlan {
   BatchPlan batch;
   Sizes sizes;
   std::int64_t nodes;
+  // Where the ranks can meet: rank 0's node, and a port that was free there a moment ago.
+  std::string master_address;
+  int master_port = 0;
 };
 
 // What the ranks run. The coordinator is the same for all kinds.

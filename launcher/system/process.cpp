@@ -63,6 +63,9 @@ void prepare_child(const SpawnOptions& options, pid_t parent) {
   for (int signal = 1; signal < SIGRTMIN; ++signal) {
     if (signal != SIGHUP) std::signal(signal, SIG_DFL);  // nohup goes on holding
   }
+  for (const int signal : {SIGUSR1, SIGUSR2}) {
+    if (options.ignores_warnings) std::signal(signal, SIG_IGN);
+  }
   sigset_t none;
   sigemptyset(&none);
   sigprocmask(SIG_SETMASK, &none, nullptr);

@@ -25,9 +25,10 @@ struct SpawnOptions {
   int output = -1;
   int error = -1;
   int channel = -1;
-  bool own_session = false;   // out of reach of the terminal's Ctrl-C
-  int death_signal = 0;       // sent to the child when this process dies
-  bool first_to_die = false;  // the kernel's first choice when memory runs out
+  bool own_session = false;       // out of reach of the terminal's Ctrl-C
+  int death_signal = 0;           // sent to the child when this process dies
+  bool first_to_die = false;      // the kernel's first choice when memory runs out
+  bool ignores_warnings = false;  // SIGUSR1 and SIGUSR2
 };
 
 inline constexpr int kChannelFd = 3;

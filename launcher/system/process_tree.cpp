@@ -42,17 +42,18 @@ void end_descendants() {
   }
 }
 
-Bytes memory_held(const std::vector<pid_t>& processes) {
+MemoryHeld memory_held(const std::vector<pid_t>& processes) {
   // The kernel walks the page tables for a proportional count, which only sharing makes necessary.
   const bool shared = processes.size() > 1;
-  Bytes kibibytes = 0;
+  MemoryHeld held;
   for (const pid_t process : processes) {
     const std::string text =
         read_file(fmt::format("/proc/{}/{}", process, shared ? "smaps_rollup" : "status")).value_or("");
-    kibibytes += keyed_number(text, shared ? "Pss_Anon:" : "RssAnon:").value_or(0) +
-                 keyed_number(text, shared ? "Pss_Shmem:" : "RssShmem:").value_or(0);
+    const Bytes kibibytes = keyed_number(text, shared ? "Pss_Anon:" : "RssAnon:").value_or(0) +
+                            keyed_number(text, shared ? "Pss_Shmem:" : "RssShmem:").value_or(0);
+    held = {held.total + kibibytes * kKiB, std::max(held.largest, kibibytes * kKiB)};
   }
-  return kibibytes * kKiB;
+  return held;
 }
 
 }  // namespace rebatch

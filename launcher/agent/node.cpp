@@ -1,0 +1,71 @@
+#include "launcher/agent/node.h"
+
+#include <netinet/in.h>
+#include <pwd.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+#include <sstream>
+
+#include "common/environment.h"
+#include "common/error.h"
+#include "common/nvml.h"
+#include "launcher/system/process_tree.h"
+
+namespace rebatch::agent {
+namespace {
+
+std::string owner_of(int pid) {
+  struct stat process {};
+  if (stat(fmt::format("/proc/{}", pid).c_str(), &process) != 0) return "";
+  const passwd* user = getpwuid(process.st_uid);
+  return user != nullptr ? user->pw_name : std::to_string(process.st_uid);
+}
+
+// In the order in which CUDA numbers them for a worker.
+std::vector<Gpu> visible_among(const std::vector<Gpu>& gpus) {
+  const auto names = env_text("CUDA_VISIBLE_DEVICES");
+  if (!names) return gpus;
+  std::vector<Gpu> visible;
+  std::istringstream list(*names);
+  for (std::string name; std::getline(list, name, ',');) {
+    std::copy_if(gpus.begin(), gpus.end(), std::back_inserter(visible), [&](const Gpu& gpu) {
+      return name == std::to_string(gpu.index) || (!name.empty() && gpu.uuid.starts_with(name));
+    });
+  }
+  return visible;
+}
+
+}  // namespace
+
+Port find_port() {
+  const Fd probe(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  sockaddr_in address{.sin_family = AF_INET};
+  socklen_t size = sizeof address;
+  auto* generic = reinterpret_cast<sockaddr*>(&address);
+  if (!probe || bind(probe.get(), generic, size) != 0 || getsockname(probe.get(), generic, &size) != 0) {
+    throw_errno("{} has no free port", host_name());
+  }
+  return {ntohs(address.sin_port)};
+}
+
+GpuSurvey survey_visible_gpus(const SurveyGpus& request) try {
+  const auto gpus = survey_gpus({.timeout = std::chrono::seconds(request.seconds)});
+  const std::vector<pid_t> own = descendants();
+  GpuSurvey survey{};
+  for (const Gpu& gpu : visible_among(gpus.value_or(std::vector<Gpu>()))) {
+    for (const GpuProcess& process : gpu.processes) {
+      if (std::find(own.begin(), own.end(), process.pid) != own.end()) {
+        survey.held += process.bytes;
+      } else {
+        survey.others.push_back({survey.gpus, gpu.total, process.pid, owner_of(process.pid), process.bytes});
+      }
+    }
+    ++survey.gpus;
+  }
+  return survey;
+} catch (const std::runtime_error&) {
+  return {};
+}
+
+}  // namespace rebatch::agent
