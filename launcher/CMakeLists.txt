@@ -26,6 +26,7 @@ add_library(rebatch_launcher STATIC
   script/script_workload.cpp
   slurm/allocation.cpp
   slurm/batch_script.cpp
+  slurm/plugin.cpp
   slurm/requeue.cpp
   step/hub.cpp
   step/layout.cpp
@@ -45,4 +46,5 @@ add_executable(rebatch
 )
 target_link_libraries(rebatch PRIVATE rebatch_launcher CLI11::CLI11)
 target_precompile_headers(rebatch PRIVATE <CLI/CLI.hpp> <fmt/format.h> <nlohmann/json.hpp>)
+add_subdirectory(gpus)
 install(TARGETS rebatch)

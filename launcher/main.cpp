@@ -1,6 +1,7 @@
 #include "common/command_line.h"
 #include "launcher/classifier/command.h"
 #include "launcher/commands/commands.h"
+#include "launcher/gpus/command.h"
 #include "launcher/run/trainer_workload.h"
 
 int main(int argc, char** argv) try {
@@ -10,6 +11,7 @@ int main(int argc, char** argv) try {
   rebatch::add_submit_command(app);
   rebatch::add_status_command(app);
   rebatch::add_explain_command(app);
+  rebatch::add_gpus_command(app);
   rebatch::add_agent_command(app);
   return rebatch::run_command_line(app, argc, argv);
 } catch (const rebatch::AlreadyReported& failure) {

@@ -2,6 +2,7 @@
 #include "launcher/commands/commands.h"
 #include "launcher/run/coordinator.h"
 #include "launcher/run/trainer_workload.h"
+#include "launcher/slurm/plugin.h"
 
 namespace rebatch {
 namespace {
@@ -12,6 +13,7 @@ struct RunOptions {
 };
 
 int run_job(const RunOptions& options) {
+  if (requeue_if_gpus_are_busy()) return kRequeuedStatus;
   JobSource source = options.job.read();
   if (!options.relative_to.empty()) source.folder = fs::absolute(options.relative_to);
   Settings settings(source);

@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "launcher/classifier/classifier.h"
+#include "launcher/slurm/plugin.h"
 
 namespace rebatch {
 namespace {
@@ -107,13 +108,17 @@ std::optional<Death> step_death(const AttemptEvidence& evidence) {
   const Finding finding = classify_text(evidence.step_output, evidence.step_status);
   Death death{Cause::kKilled,
               "srun, mpirun or an agent " + describe_status(evidence.step_status.value_or(0))};
-  if (finding.cause == Cause::kHostOom || evidence.own_oom_kills > 0) {
+  if (const auto report = find_plugin_report(evidence.step_output, PluginReport::Kind::kHostOom)) {
+    death = {Cause::kHostOom, report->text};
+  } else if (finding.cause == Cause::kHostOom || evidence.own_oom_kills > 0) {
     death = kernel_kill("the step");
   } else if (lost != evidence.order.end()) {
     death.seen = fmt::format("the agent of {} was killed", name_rank(*lost, evidence.ranks[*lost].host));
   } else {
     death.output = last_lines(evidence.step_output);
   }
+  const auto gpu_use = find_plugin_report(evidence.step_output, PluginReport::Kind::kGpuUse);
+  if (gpu_use && death.output.empty()) death.output = gpu_use->text;
   if (lost != evidence.order.end()) death.rank = *lost;
   death.phase = evidence.ranks[death.rank.value_or(0)].phase;
   return death;

@@ -7,6 +7,7 @@
 #include "launcher/classifier/rules.h"
 #include "launcher/job/fits.h"
 #include "launcher/run/attempt.h"
+#include "launcher/slurm/plugin.h"
 #include "launcher/slurm/requeue.h"
 
 namespace rebatch {
@@ -25,6 +26,7 @@ struct Ending {
   std::string text;
   int status;
   bool requeue = false;
+  std::chrono::seconds delay{};  // of a requeue that waits for GPUs, which no lack of progress forbids
 };
 
 class Coordinator {
@@ -114,6 +116,7 @@ class Coordinator {
     }
     attempt.evidence().own_oom_kills = own_oom_kills() - oom_kills_before;
     if (!launch_.interruption) complete(attempt.evidence());
+    if (auto ending = refusal(attempt.evidence()); ending && !launch_.interruption) return ending;
     if (!launch_.interruption) return after_death(attempt);
     Ending ending = interrupted();
     journal_.append(
@@ -135,6 +138,15 @@ class Coordinator {
                                  : reason.describe();
     if (reason.requeue && allocation_) return {"interrupted", text, kRequeuedStatus, true};
     return {"interrupted", text + ". The same command goes on from there", 128 + reason.signal};
+  }
+
+  static std::optional<Ending> refusal(const AttemptEvidence& evidence) {
+    if (const auto refused = find_plugin_report(evidence.step_output, PluginReport::Kind::kRefused)) {
+      return Ending{"failed", refused->text, kFailedStatus};
+    }
+    const auto busy = find_plugin_report(evidence.step_output, PluginReport::Kind::kBusy);
+    if (!busy) return std::nullopt;
+    return Ending{"interrupted", busy->text, kRequeuedStatus, true, busy_gpus_delay()};
   }
 
   // Adds what only the step's end and Slurm can tell.
@@ -230,7 +242,8 @@ class Coordinator {
   }
 
   int end(Ending ending, bool progress) {
-    if (ending.requeue && !may_requeue(progress, history().barren_requeues)) {
+    const bool waits_for_gpus = ending.delay.count() > 0;
+    if (ending.requeue && !waits_for_gpus && !may_requeue(progress, history().barren_requeues)) {
       ending = {
           "failed",
           ending.text +
@@ -240,7 +253,7 @@ class Coordinator {
     journal_.append({{"event", "end"},
                      {"state", ending.state},
                      {"text", ending.text},
-                     {"requeue", ending.requeue},
+                     {"requeue", ending.requeue && !waits_for_gpus},
                      {"progress", progress}});
     journal_.sync();
     console_.say(ending.text + (ending.requeue ? "; going back to the queue" : ""));
@@ -248,7 +261,7 @@ class Coordinator {
     if (allocation_ && ending.state == "interrupted") keep_job_output(*allocation_, job_.dir / "logs");
     if (!ending.requeue) return ending.status;
     try {
-      if (const std::string next = requeue(*allocation_); next != allocation_->id()) {
+      if (const std::string next = requeue(*allocation_, ending.delay); next != allocation_->id()) {
         console_.say(fmt::format("Slurm does not requeue this job, so job {} goes on with the run", next));
       }
     } catch (const UserError& error) {

@@ -7,6 +7,7 @@
 
 #include "common/environment.h"
 #include "common/error.h"
+#include "common/plugin_report.h"
 
 namespace rebatch {
 namespace {
@@ -44,12 +45,13 @@ std::string submit_successor(const Allocation& allocation, const JobFields& job,
   sbatch.argv.emplace_back("/dev/stdin");
   for (words >> word; words >> word;) sbatch.argv.push_back(word);
 
-  // This job's variables would pass for the next one's.
+  // This job's variables would pass for the next one's. SLURM_SPANK_* carry the options of plugins.
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string name(*entry, std::string_view(*entry).find('='));
-    const bool describes_job = (name.starts_with("SLURM_") && name != "SLURM_CONF") ||
-                               name == "CUDA_VISIBLE_DEVICES" || name == kGpusVariable ||
-                               name == kGpuLimitVariable || name == kHostLimitVariable;
+    const bool describes_job =
+        (name.starts_with("SLURM_") && name != "SLURM_CONF" && !name.starts_with("SLURM_SPANK_")) ||
+        name == "CUDA_VISIBLE_DEVICES" || name == kGpusVariable || name == kGpuLimitVariable ||
+        name == kHostLimitVariable || name == kGpusBusyVariable;
     if (describes_job) sbatch.unset.push_back(name);
   }
   const Captured answer = ask_slurm(sbatch, script.output + "\n");
@@ -110,11 +112,11 @@ std::vector<std::string> successor_options(JobFields job) {
 std::string requeue(const Allocation& allocation, std::chrono::seconds delay) {
   JobFields job = allocation.fields().value_or(JobFields());
   if (job["BatchFlag"] == "0") throw UserError("this is no batch job, so Slurm cannot start it again");
-  if (ask_slurm({{"scontrol", "requeue", allocation.id()}}).status != 0)
+  // Only a queued job takes a start time, and by then Slurm is sending this one SIGTERM.
+  constexpr const char* kRequeue =
+      R"(trap '' TERM; scontrol requeue $0 || exit; [ $1 = 0 ] || scontrol update JobId=$0 StartTime=now+$1; :)";
+  if (ask_slurm({{"sh", "-c", kRequeue, allocation.id(), std::to_string(delay.count())}}).status != 0) {
     return submit_successor(allocation, job, delay);
-  if (delay.count() > 0) {
-    ask_slurm(
-        {{"scontrol", "update", "JobId=" + allocation.id(), fmt::format("StartTime=now+{}", delay.count())}});
   }
   return allocation.id();
 }

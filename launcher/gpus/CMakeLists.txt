@@ -1,0 +1,1 @@
+target_sources(rebatch PRIVATE command.cpp view.cpp)
