@@ -32,7 +32,7 @@ rebatch::Fd stand_in_listener;
 
 sockaddr_un address_of(const ncclUniqueId& id) {
   sockaddr_un address{AF_UNIX, {}};
-  std::strncpy(address.sun_path + 1, id.internal, sizeof address.sun_path - 2);
+  std::memcpy(address.sun_path + 1, id.internal, sizeof address.sun_path - 2);
   return address;
 }
 
