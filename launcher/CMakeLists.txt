@@ -6,7 +6,9 @@ add_subdirectory(classifier)
 
 add_library(rebatch_launcher STATIC
   agent/agent.cpp
+  agent/memory_gauge.cpp
   agent/node.cpp
+  agent/outlet.cpp
   agent/worker.cpp
   diagnosis/first_cause.cpp
   job/fits.cpp
@@ -48,3 +50,6 @@ target_link_libraries(rebatch PRIVATE rebatch_launcher CLI11::CLI11)
 target_precompile_headers(rebatch PRIVATE <CLI/CLI.hpp> <fmt/format.h> <nlohmann/json.hpp>)
 add_subdirectory(gpus)
 install(TARGETS rebatch)
+
+add_subdirectory(torchrun)
+add_subdirectory(warm)

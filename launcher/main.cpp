@@ -3,12 +3,14 @@
 #include "launcher/commands/commands.h"
 #include "launcher/gpus/command.h"
 #include "launcher/run/trainer_workload.h"
+#include "launcher/torchrun/command.h"
 
 int main(int argc, char** argv) try {
   CLI::App app("Keeps a training job going through out-of-memory kills, with the same global batch.",
                "rebatch");
   rebatch::add_run_command(app);
   rebatch::add_submit_command(app);
+  rebatch::add_torchrun_command(app, {argv, argv + argc});
   rebatch::add_status_command(app);
   rebatch::add_explain_command(app);
   rebatch::add_gpus_command(app);

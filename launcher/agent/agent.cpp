@@ -19,29 +19,11 @@
 namespace rebatch::agent {
 namespace {
 
-Fd dial(const std::string& host, const std::string& port) {
-  const addrinfo stream{.ai_socktype = SOCK_STREAM};
-  addrinfo* addresses = nullptr;
-  if (const int error = getaddrinfo(host.c_str(), port.c_str(), &stream, &addresses)) {
-    throw UserError("{} cannot find the coordinator's host {}: {}", host_name(), host, gai_strerror(error));
-  }
-  const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owner(addresses, freeaddrinfo);
-  for (const addrinfo* address = addresses; address != nullptr; address = address->ai_next) {
-    Fd socket(::socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
-    if (!socket || connect(socket.get(), address->ai_addr, address->ai_addrlen) != 0) continue;
-    tune_control_socket(socket.get());
-    return socket;
-  }
-  throw_errno("{} cannot reach the coordinator at {}:{}", host_name(), host, port);
-}
-
 // Slurm signals every process of a step. The worker gets its own, and the agent must outlive it.
 Fd watch_signals() {
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
-  sigset_t watched;
-  sigemptyset(&watched);
-  for (const int signal : {SIGCHLD, SIGTERM, SIGINT, SIGHUP, SIGUSR1, SIGUSR2}) sigaddset(&watched, signal);
+  const sigset_t watched = watched_signals();
   sigprocmask(SIG_BLOCK, &watched, nullptr);
   return Fd(signalfd(-1, &watched, SFD_CLOEXEC));
 }
@@ -80,12 +62,17 @@ class Agent {
 
   // Returns false when the coordinator has gone.
   bool serve_once() {
-    std::array<pollfd, 5> watched{
-        {{coordinator_.get(), POLLIN, 0}, {signals_.get(), POLLIN, 0}, {-1}, {-1}, {-1}}};
-    if (worker_) std::ranges::copy(worker_->descriptors(), &watched[2]);
+    std::array<pollfd, 6> watched{{{coordinator_.get(), POLLIN, 0},
+                                   {signals_.get(), POLLIN, 0},
+                                   {standby_.descriptor(), POLLIN, 0},
+                                   {-1},
+                                   {-1},
+                                   {-1}}};
+    if (worker_) std::ranges::copy(worker_->descriptors(), &watched[3]);
     poll(watched.data(), watched.size(), worker_ ? static_cast<int>(worker_->until_sample().count()) : -1);
+    if (watched[2].revents != 0) standby_.listen();
     if (worker_) {
-      write_all(coordinator_.get(), worker_->pump(&watched[2]));
+      write_all(coordinator_.get(), worker_->pump(&watched[3]));
       if (const auto usage = worker_->sample()) send(*usage);
     }
     if (watched[1].revents != 0) take_signal();
@@ -125,7 +112,7 @@ class Agent {
     const Json order = Json::parse(line);
     if (decode<Start>(order)) {
       try {
-        worker_.emplace(narrow_bytes(order).get<Start>());
+        worker_.emplace(narrow_bytes(order).get<Start>(), standby_);
       } catch (const std::exception& error) {
         send(Exited{127, false, 0, error.what()});
       }
@@ -144,10 +131,35 @@ class Agent {
   Fd signals_ = watch_signals();
   Fd coordinator_;
   std::string orders_;
+  warm::Standby standby_;
   std::optional<Worker> worker_;
 };
 
 }  // namespace
+
+Fd dial(const std::string& host, const std::string& port) {
+  const addrinfo stream{.ai_socktype = SOCK_STREAM};
+  addrinfo* addresses = nullptr;
+  if (const int error = getaddrinfo(host.c_str(), port.c_str(), &stream, &addresses)) {
+    throw UserError("{} cannot find the coordinator's host {}: {}", host_name(), host, gai_strerror(error));
+  }
+  const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owner(addresses, freeaddrinfo);
+  for (const addrinfo* address = addresses; address != nullptr; address = address->ai_next) {
+    Fd socket(::socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
+    if (!socket || connect(socket.get(), address->ai_addr, address->ai_addrlen) != 0) continue;
+    tune_control_socket(socket.get());
+    return socket;
+  }
+  throw_errno("{} cannot reach the coordinator at {}:{}", host_name(), host, port);
+}
+
+sigset_t watched_signals() {
+  sigset_t watched;
+  sigemptyset(&watched);
+  for (const int signal : {SIGCHLD, SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2})
+    sigaddset(&watched, signal);
+  return watched;
+}
 
 void serve(const std::string& host, const std::string& port, std::int64_t rank) {
   Agent agent(host, port, rank);

@@ -1,6 +1,7 @@
 // What the coordinator and the agents say to each other. An agent passes any other message on, either way.
 #pragma once
 
+#include <array>
 #include <map>
 
 #include "common/job/message.h"
@@ -68,6 +69,16 @@ struct Signalled {
 
 // Coordinator to agent.
 
+// Where one of a worker's streams goes, besides its log. By default, to the agent's own as it is.
+struct Route {
+  std::string file;
+  bool hidden = false;               // from the agent's own stream
+  std::string prefix;                // of each line there
+  std::vector<std::string> matches;  // prefixed lines that have one of these also go to `matches_file`
+  std::string matches_file;
+  NLOHMANN_DEFINE_TYPE_INTRUSIVE(Route, file, hidden, prefix, matches, matches_file)
+};
+
 // It travels through widen_bytes().
 struct Start {
   std::vector<std::string> argv;
@@ -77,7 +88,9 @@ struct Start {
   bool watch_memory;      // report it often enough to enforce a limit
   bool ignores_warnings;  // SIGUSR1 and SIGUSR2, until it sets a handler: some sites send them to every
                           // process
-  REBATCH_MESSAGE(Start, argv, environment, log, has_channel, watch_memory, ignores_warnings)
+  std::string folder;     // made for the worker
+  std::array<Route, 2> routes;
+  REBATCH_MESSAGE(Start, argv, environment, log, has_channel, watch_memory, ignores_warnings, folder, routes)
 };
 
 // Answered with a Port that is free on the agent's node.

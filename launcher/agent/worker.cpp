@@ -21,13 +21,6 @@ constexpr std::size_t kTailBytes = 64 * kKiB;
 // An older kill, which the worker outlived, does not explain its death.
 constexpr auto kOomMemory = 30s;
 
-// A full disk costs the log, and not the worker.
-Fd open_log(const fs::path& path) {
-  std::error_code ignored;
-  fs::create_directories(path.parent_path(), ignored);
-  return Fd(open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
-}
-
 // Closes the descriptor at its end.
 std::string_view read_some(Fd& from) {
   static std::array<char, 64 * kKiB> block;
@@ -45,7 +38,13 @@ std::string last_line_of(std::string_view output) {
 
 }  // namespace
 
-Worker::Worker(const Start& start) : log_(open_log(start.log)), watch_memory_(start.watch_memory) {
+Worker::Worker(const Start& start, warm::Standby& standby)
+    : standby_(standby),
+      outlets_{{{start.routes[0], STDOUT_FILENO}, {start.routes[1], STDERR_FILENO}}},
+      log_(open_log(start.log)),
+      watch_memory_(start.watch_memory) {
+  std::error_code ignored;
+  fs::create_directories(start.folder, ignored);
   oom_counts_.emplace_back(Clock::now(), cgroup_ ? cgroup_->oom_kills().value_or(0) : 0);
   Command command{start.argv, start.environment, {kSecretVariable}};
   Pipe output;
@@ -59,13 +58,13 @@ Worker::Worker(const Start& start) : log_(open_log(start.log)), watch_memory_(st
     worker_end.reset(ends[1]);
     command.set[protocol::kChannelVariable] = std::to_string(kChannelFd);
   }
-  pid_ = spawn(command, {.output = output.write.get(),
-                         .error = error.write.get(),
-                         .channel = worker_end.get(),
-                         .own_session = true,
-                         .death_signal = SIGKILL,
-                         .first_to_die = true,
-                         .ignores_warnings = start.ignores_warnings});
+  pid_ = standby.start(command, {.output = output.write.get(),
+                                 .error = error.write.get(),
+                                 .channel = worker_end.get(),
+                                 .own_session = true,
+                                 .death_signal = SIGKILL,
+                                 .first_to_die = true,
+                                 .ignores_warnings = start.ignores_warnings});
   streams_ = {std::move(output.read), std::move(error.read)};
   for (const pollfd& watched : descriptors()) fcntl(watched.fd, F_SETFL, O_NONBLOCK);
 }
@@ -85,13 +84,13 @@ std::string Worker::pump(const pollfd* ready) {
 
 bool Worker::pass_output(std::size_t stream) {
   const std::string_view bytes = read_some(streams_[stream]);
-  write_all(stream == 0 ? STDOUT_FILENO : STDERR_FILENO, bytes);
+  outlets_[stream].write(bytes);
   keep(bytes);
   return !bytes.empty();
 }
 
 void Worker::keep(std::string_view output) {
-  write_all(log_.get(), output);
+  if (log_) write_all(log_.get(), output);
   printed_ += std::ssize(output);
   tail_.append(output);
   if (tail_.size() > 4 * kTailBytes) tail_.erase(0, tail_.size() - kTailBytes);
@@ -127,7 +126,7 @@ std::chrono::milliseconds Worker::until_sample() const {
 std::optional<Usage> Worker::sample() {
   const auto start = Clock::now();
   if (start < next_sample_) return std::nullopt;
-  const MemoryHeld held = memory_held(descendants());
+  const MemoryHeld held = gauge_.read(pid_, standby_.session());
   const Usage usage{held.total, held.largest, printed_, last_line_of(tail_)};
   if (cgroup_ && start - oom_counts_.back().first > kOomMemory / 4) {
     oom_counts_.emplace_back(start, cgroup_->oom_kills().value_or(0));
@@ -148,9 +147,11 @@ std::optional<Exited> Worker::reap(std::string& lines) {
     if ((ended = waitpid(-1, &status, WNOHANG)) <= 0) return std::nullopt;
   }
   const std::int64_t oom_kills = cgroup_ ? cgroup_->oom_kills().value_or(0) - oom_counts_.front().second : 0;
-  end_descendants();
+  standby_.listen();
+  end_descendants(standby_.session());
   while (pass_output(0) || pass_output(1) || read_channel(lines)) {
   }
+  for (Outlet& outlet : outlets_) outlet.finish();
   return Exited{shell_status(status), ordered_, oom_kills,
                 tail_.substr(tail_.size() - std::min(tail_.size(), kTailBytes))};
 }

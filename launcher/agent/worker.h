@@ -6,14 +6,16 @@
 #include <deque>
 
 #include "common/cgroup.h"
-#include "launcher/agent/messages.h"
+#include "launcher/agent/memory_gauge.h"
+#include "launcher/agent/outlet.h"
+#include "launcher/warm/standby.h"
 
 namespace rebatch::agent {
 
 // One life of a rank's process, with all that it starts.
 class Worker {
  public:
-  explicit Worker(const Start& start);
+  Worker(const Start& start, warm::Standby& standby);
 
   std::array<pollfd, 3> descriptors() const;
   // Passes output on, and returns the whole lines that came over the channel.
@@ -35,8 +37,10 @@ class Worker {
   bool read_channel(std::string& lines);
   void keep(std::string_view output);
 
+  warm::Standby& standby_;
   pid_t pid_ = -1;
   std::array<Fd, 2> streams_;  // standard output and error
+  std::array<Outlet, 2> outlets_;
   Fd channel_;
   Fd log_;
   std::string partial_message_;
@@ -45,6 +49,7 @@ class Worker {
   bool ordered_ = false;
 
   bool watch_memory_;
+  MemoryGauge gauge_;
   Clock::time_point started_ = Clock::now();
   Clock::time_point next_sample_ = started_;
   std::optional<MemoryCgroup> cgroup_ = MemoryCgroup::of();

@@ -37,7 +37,8 @@ std::map<std::string, std::string> rank_environment(const AttemptPlan& plan, con
 }  // namespace
 
 std::optional<Interruption> Interruption::from(int signal) {
-  if (signal == SIGTERM || signal == SIGINT || signal == SIGHUP) return Interruption{signal, false};
+  if (signal == SIGTERM || signal == SIGINT || signal == SIGHUP || signal == SIGQUIT)
+    return Interruption{signal, false};
   if (signal == SIGUSR1) return Interruption{signal, true};
   return std::nullopt;
 }
@@ -47,11 +48,19 @@ std::string Interruption::describe() const {
   return signal == SIGINT    ? "got Ctrl-C"
          : signal == SIGTERM ? "got SIGTERM"
          : signal == SIGHUP  ? "got SIGHUP"
+         : signal == SIGQUIT ? "got SIGQUIT"
+         : signal == SIGUSR2 ? "got SIGUSR2"
                              : "got SIGUSR1";
 }
 
 void Launch::interrupt(std::optional<Interruption> reason) {
   if (reason && (!interruption || (interruption->requeue && !reason->requeue))) interruption = reason;
+}
+
+void Launch::take_signal(int signal) {
+  const auto rules = workload.signal_rules();
+  if (rules && rules->passed_on.contains(signal)) return interrupt(Interruption{signal, false});
+  if (!rules || signal != SIGUSR1) interrupt(Interruption::from(signal));
 }
 
 Attempt::Attempt(Launch& launch, Step& step, AttemptPlan plan)
@@ -120,8 +129,10 @@ void Attempt::let_workers_save() {
   const auto saved = [&] { return is_over() || is_gone(0); };
   const double grace = launch_.job.grace;
   if (!has_channel_) {
-    if (!launch_.interruption) return;
-    send_to_all(encode(agent::Kill{SIGTERM}));
+    const bool as_torchrun = launch_.workload.signal_rules().has_value();
+    if (!launch_.interruption && !as_torchrun) return;
+    send_to_all(
+        encode(agent::Kill{as_torchrun && launch_.interruption ? launch_.interruption->signal : SIGTERM}));
     serve_until([&] { return is_over(); }, std::min(grace, seconds_left_.value_or(grace) / 2));
     return;
   }
@@ -176,7 +187,7 @@ void Attempt::serve(const Event& event) {
     step_.take_output(output->bytes);
   } else if (const auto* signal = std::get_if<Signal>(&event)) {
     if (signal->number == SIGCHLD) evidence_.step_status = step_.poll();
-    launch_.interrupt(Interruption::from(signal->number));
+    launch_.take_signal(signal->number);
   }
 }
 
@@ -201,7 +212,7 @@ void Attempt::on_message(std::int64_t rank, const Json& message) {
   } else if (const auto ended = decode<protocol::Ended>(message)) {
     ended_ = ended;
   } else if (const auto signalled = decode<agent::Signalled>(message)) {
-    if (signalled->signal == SIGUSR1) launch_.interrupt(Interruption::from(SIGUSR1));
+    if (signalled->signal == SIGUSR1 || step_.has_guests()) launch_.take_signal(signalled->signal);
   } else if (decode<protocol::Confirm>(message)) {
     launch_.journal.sync();
     launch_.hub.send(rank, message);
@@ -236,6 +247,7 @@ void Attempt::check_clocks() {
   last_check_ = now();
   launch_.journal.flush();
   if (in_trouble() || launch_.interruption) return;
+  step_.check_guests();
 
   seconds_left_ =
       launch_.time_limit.is_near(launch_.recorder.step_seconds(), launch_.recorder.checkpoint_seconds());

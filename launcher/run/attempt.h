@@ -30,6 +30,7 @@ struct Launch {
 
   // An order to stop outranks a request to requeue.
   void interrupt(std::optional<Interruption> reason);
+  void take_signal(int signal);
 };
 
 // One life of the workers: starts them, follows them, and returns when none is left.

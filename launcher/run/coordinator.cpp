@@ -38,7 +38,7 @@ class Coordinator {
         layout_(std::move(layout)),
         min_nodes_(job.min_nodes.value_or(default_min_nodes(std::ssize(layout_.nodes)))),
         journal_(job.dir),
-        hub_(allocation && layout_.nodes != std::vector{host_name()}),
+        hub_(layout_.guests || (allocation && layout_.nodes != std::vector{host_name()})),
         launch_{
             job, workload, journal_, console_, hub_, Recorder(journal_, console_), TimeLimit(allocation)} {}
 
@@ -158,7 +158,7 @@ class Coordinator {
     if (allocation_ && first_cause(evidence).cause == Cause::kKilled) pause(0.3);
     if (broken) {
       step_->mute(true);
-      for (const Signal signal : step_->end()) launch_.interrupt(Interruption::from(signal.number));
+      for (const Signal signal : step_->end()) launch_.take_signal(signal.number);
     }
     evidence.step_output = step_->take_evidence();
     if (!broken) return;
@@ -222,8 +222,7 @@ class Coordinator {
     for (bool quiet = false; !launch_.interruption && (!quiet || seconds_since(start) < seconds);) {
       const Event event = hub_.next(std::chrono::milliseconds(seconds_since(start) < seconds ? 20 : 0));
       quiet = std::holds_alternative<Quiet>(event);
-      if (const auto* signal = std::get_if<Signal>(&event))
-        launch_.interrupt(Interruption::from(signal->number));
+      if (const auto* signal = std::get_if<Signal>(&event)) launch_.take_signal(signal->number);
       if (const auto* output = std::get_if<StepOutput>(&event); output != nullptr && step_)
         step_->take_output(output->bytes);
       if (std::holds_alternative<AgentLost>(event)) step_is_stale_ = true;
@@ -237,7 +236,7 @@ class Coordinator {
       const agent::Discard discard{{history().snapshot_folders.begin(), history().snapshot_folders.end()}};
       for (std::int64_t rank = 0; rank < layout_.world; ++rank) hub_.send(rank, encode(discard));
     }
-    for (const Signal signal : step_->end()) launch_.interrupt(Interruption::from(signal.number));
+    for (const Signal signal : step_->end()) launch_.take_signal(signal.number);
     step_.reset();
   }
 

@@ -16,6 +16,12 @@ struct AttemptPlan {
   int master_port = 0;
 };
 
+// torchrun's: these signals are passed on as they are, and end the run; SIGUSR1 and SIGUSR2 otherwise mean
+// nothing. After a death the other workers get SIGTERM and the job's grace, too.
+struct SignalRules {
+  std::set<int> passed_on;
+};
+
 // What the ranks run. The coordinator is the same for all kinds.
 class Workload {
  public:
@@ -31,6 +37,8 @@ class Workload {
   // `start` comes with the rank's variables and log. Returns the first message for a worker with a channel.
   virtual std::optional<Json> prepare(agent::Start& start, const AttemptPlan& plan, const Seat& seat,
                                       const History& history) = 0;
+
+  virtual std::optional<SignalRules> signal_rules() const { return std::nullopt; }
 
   virtual Decision decide(const Situation& situation) { return rebatch::decide(situation); }
 };

@@ -77,7 +77,7 @@ class Hub::Impl {
     raise_descriptor_limit();
     std::signal(SIGPIPE, SIG_IGN);
     std::signal(SIGXFSZ, SIG_IGN);
-    for (const int signal : {SIGCHLD, SIGTERM, SIGINT, SIGUSR1, SIGUSR2}) signals.add(signal);
+    for (const int signal : {SIGCHLD, SIGTERM, SIGINT, SIGQUIT, SIGUSR1, SIGUSR2}) signals.add(signal);
     if (std::signal(SIGHUP, SIG_IGN) != SIG_IGN) signals.add(SIGHUP);
     wait_for_signal();
 

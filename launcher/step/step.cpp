@@ -9,6 +9,7 @@
 
 #include "common/clock.h"
 #include "common/environment.h"
+#include "common/error.h"
 #include "launcher/system/process_tree.h"
 
 namespace rebatch {
@@ -42,45 +43,63 @@ void tune_mpi(Command& command, const Layout& layout) {
   }
 }
 
+// `command` is what starts the agent, if anything does.
+pid_t spawn_agent(Command command, const Invitation& invitation, const char* rank_option,
+                  const std::string& rank, SpawnOptions options) {
+  command.argv.insert(command.argv.end(), {own_program(), "agent", invitation.host,
+                                           std::to_string(invitation.port), rank_option, rank});
+  command.set[agent::kSecretVariable] = invitation.secret;
+  command.set["REBATCH_LAUNCHER"] = "1";
+  const Fd nothing = open_file("/dev/null", O_RDONLY);
+  options.input = nothing.get();
+  options.own_session = true;
+  return spawn(command, options);
+}
+
 }  // namespace
 
-Step::Step(Hub& hub, const Layout& layout, const std::optional<Allocation>& allocation, bool needs_mpi)
-    : hub_(hub), seats_(layout.world) {
-  adopt_orphans();
-  const std::string secret = hub.open(layout.world);
-  const auto with_agent = [&](Command command, const char* rank_option, const std::string& rank) {
-    command.argv.insert(command.argv.end(),
-                        {own_program(), "agent", hub.host(), std::to_string(hub.port()), rank_option, rank});
-    if (needs_mpi) tune_mpi(command, layout);
-    return command;
-  };
+std::vector<pid_t> fork_agents(const Invitation& invitation, Slice ranks, int death_signal) {
+  std::vector<pid_t> agents;
+  for (std::int64_t rank = ranks.first; rank < ranks.first + ranks.count; ++rank)
+    agents.push_back(
+        spawn_agent({}, invitation, "--rank", std::to_string(rank), {.death_signal = death_signal}));
+  return agents;
+}
 
+Step::Step(Hub& hub, const Layout& layout, const std::optional<Allocation>& allocation, bool needs_mpi)
+    : hub_(hub), layout_(layout), seats_(layout.world) {
+  adopt_orphans();
+  Invitation invitation{hub.host(), hub.port(), hub.open(layout.world)};
   if (needs_mpi && !(allocation && allocation->has_pmix())) {
-    start(with_agent(mpirun_for(layout, allocation.has_value()), "--rank-from", "OMPI_COMM_WORLD_RANK"),
-          secret, true);
+    start_through(mpirun_for(layout, allocation.has_value()), invitation, "OMPI_COMM_WORLD_RANK", true);
   } else if (allocation) {
     Command srun = allocation->srun(layout.nodes, layout.world);
     srun.argv.emplace_back(needs_mpi ? "--mpi=pmix" : "--mpi=none");
-    start(with_agent(srun, "--rank-from", "SLURM_PROCID"), secret, true);
+    start_through(srun, invitation, "SLURM_PROCID", needs_mpi);
   } else {
-    for (std::int64_t rank = 0; rank < layout.world; ++rank)
-      start(with_agent({}, "--rank", std::to_string(rank)), secret, false);
+    if (layout.guests) layout.guests->invite(invitation);
+    invitation.host = "127.0.0.1";
+    // An agent ends by itself when the connection closes, if only it is awake.
+    processes_ = fork_agents(invitation, {0, layout.ranks_per_node()}, SIGCONT);
   }
 }
 
-void Step::start(Command command, const std::string& secret, bool through_starter) {
-  command.set[agent::kSecretVariable] = secret;
-  command.set["REBATCH_LAUNCHER"] = "1";
-  const Fd nothing = open_file("/dev/null", O_RDONLY);
-  // An agent ends by itself when the connection closes, if only it is awake.
-  SpawnOptions options{.input = nothing.get(), .own_session = true, .death_signal = SIGCONT};
-  std::optional<Pipe> errors;
-  if (through_starter) {
-    options.error = errors.emplace().write.get();
-    options.death_signal = SIGTERM;
-  }
-  processes_.push_back(spawn(command, options));
-  if (errors) hub_.watch_output(std::move(errors->read));
+void Step::start_through(Command starter, const Invitation& invitation, const char* rank_variable,
+                         bool needs_mpi) {
+  if (needs_mpi) tune_mpi(starter, layout_);
+  Pipe errors;
+  processes_.push_back(spawn_agent(starter, invitation, "--rank-from", rank_variable,
+                                   {.error = errors.write.get(), .death_signal = SIGTERM}));
+  hub_.watch_output(std::move(errors.read));
+}
+
+void Step::check_guests() const {
+  if (!layout_.guests || is_seated() || seconds_since(start_) < layout_.guests->patience) return;
+  const auto empty =
+      std::find_if(seats_.begin(), seats_.end(), [](const Seat& seat) { return seat.agent.host.empty(); });
+  throw UserError("{} did not join within {} s; see its own output, or allow more time with --rdzv-conf",
+                  layout_.nodes[(empty - seats_.begin()) / layout_.ranks_per_node()],
+                  layout_.guests->patience);
 }
 
 Step::~Step() { end(); }
@@ -89,12 +108,16 @@ bool Step::seat(agent::Hello hello) {
   seats_[hello.rank].agent = std::move(hello);
   if (++seated_ < std::ssize(seats_)) return false;
   std::map<std::string, Seat> hosts;
+  // Guests may stand for several nodes on one machine.
+  const auto node_of = [&](const Seat& seat) {
+    return layout_.guests ? layout_.nodes[seat.agent.rank / layout_.ranks_per_node()] : seat.agent.host;
+  };
   for (Seat& seat : seats_) {
-    Seat& host = hosts.try_emplace(seat.agent.host, Seat{.node = std::ssize(hosts)}).first->second;
+    Seat& host = hosts.try_emplace(node_of(seat), Seat{.node = std::ssize(hosts)}).first->second;
     seat.node = host.node;
     seat.local_rank = host.local_world++;
   }
-  for (Seat& seat : seats_) seat.local_world = hosts[seat.agent.host].local_world;
+  for (Seat& seat : seats_) seat.local_world = hosts[node_of(seat)].local_world;
   return true;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "common/job/batch_plan.h"
 #include "launcher/agent/messages.h"
 #include "launcher/step/hub.h"
 #include "launcher/step/layout.h"
@@ -14,6 +15,9 @@ struct Seat {
   std::int64_t local_world = 0;
 };
 
+// On this node. They get `death_signal` if this process dies.
+std::vector<pid_t> fork_agents(const Invitation& invitation, Slice ranks, int death_signal);
+
 // The agents of all ranks, started together by srun, mpirun or fork. None outlives this object.
 class Step {
  public:
@@ -25,6 +29,9 @@ class Step {
   // Returns true for the last of them.
   bool seat(agent::Hello hello);
   bool is_seated() const { return seated_ == std::ssize(seats_); }
+  bool has_guests() const { return layout_.guests.has_value(); }
+  // Throws UserError once guests have been too long in coming.
+  void check_guests() const;
   const std::vector<Seat>& seats() const { return seats_; }
 
   // The status of srun, mpirun or a forked agent, once one has ended.
@@ -40,9 +47,12 @@ class Step {
   std::vector<Signal> end();
 
  private:
-  void start(Command command, const std::string& secret, bool through_starter);
+  void start_through(Command starter, const Invitation& invitation, const char* rank_variable,
+                     bool needs_mpi);
 
   Hub& hub_;
+  Layout layout_;
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
   std::vector<Seat> seats_;
   std::int64_t seated_ = 0;
   std::vector<pid_t> processes_;

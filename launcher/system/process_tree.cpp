@@ -13,6 +13,20 @@
 #include "common/files.h"
 
 namespace rebatch {
+namespace {
+
+MemoryHeld add_up_memory(const std::vector<pid_t>& processes, const char* file, const std::string& kind) {
+  MemoryHeld held;
+  for (const pid_t process : processes) {
+    const std::string text = read_file(fmt::format("/proc/{}/{}", process, file)).value_or("");
+    const Bytes kibibytes =
+        keyed_number(text, kind + "Anon:").value_or(0) + keyed_number(text, kind + "Shmem:").value_or(0);
+    held = {held.total + kibibytes * kKiB, std::max(held.largest, kibibytes * kKiB)};
+  }
+  return held;
+}
+
+}  // namespace
 
 void adopt_orphans() { prctl(PR_SET_CHILD_SUBREAPER, 1); }
 
@@ -30,30 +44,30 @@ std::vector<pid_t> descendants() {
   return found;
 }
 
-void end_descendants() {
+void end_descendants(pid_t spared_session) {
   constexpr double kPatience = 20;
   for (const auto start = std::chrono::steady_clock::now(); seconds_since(start) < kPatience;) {
     pid_t reaped = 0;
     while ((reaped = waitpid(-1, nullptr, WNOHANG)) > 0) {
     }
     if (reaped < 0) return;
-    for (const pid_t process : descendants()) kill(process, SIGKILL);
+    std::vector<pid_t> left = descendants();
+    if (spared_session != 0) {
+      // Any other process has a child of this one above it, which stays listed until it is reaped.
+      std::erase_if(left, [&](pid_t process) { return getsid(process) == spared_session; });
+      if (left.empty()) return;
+    }
+    for (const pid_t process : left) kill(process, SIGKILL);
     std::this_thread::sleep_for(std::chrono::milliseconds(2));
   }
 }
 
 MemoryHeld memory_held(const std::vector<pid_t>& processes) {
-  // The kernel walks the page tables for a proportional count, which only sharing makes necessary.
-  const bool shared = processes.size() > 1;
-  MemoryHeld held;
-  for (const pid_t process : processes) {
-    const std::string text =
-        read_file(fmt::format("/proc/{}/{}", process, shared ? "smaps_rollup" : "status")).value_or("");
-    const Bytes kibibytes = keyed_number(text, shared ? "Pss_Anon:" : "RssAnon:").value_or(0) +
-                            keyed_number(text, shared ? "Pss_Shmem:" : "RssShmem:").value_or(0);
-    held = {held.total + kibibytes * kKiB, std::max(held.largest, kibibytes * kKiB)};
-  }
-  return held;
+  return processes.size() > 1 ? proportional_memory(processes) : add_up_memory(processes, "status", "Rss");
+}
+
+MemoryHeld proportional_memory(const std::vector<pid_t>& processes) {
+  return add_up_memory(processes, "smaps_rollup", "Pss_");
 }
 
 }  // namespace rebatch

@@ -15,7 +15,8 @@ void adopt_orphans();
 std::vector<pid_t> descendants();
 
 // Kills and reaps them all. One that the kernel cannot end (stuck in a driver) is left after a while.
-void end_descendants();
+// Those of `spared_session` live on.
+void end_descendants(pid_t spared_session = 0);
 
 struct MemoryHeld {
   Bytes total = 0;
@@ -24,5 +25,7 @@ struct MemoryHeld {
 
 // What they really hold: no page cache, and a shared page once.
 MemoryHeld memory_held(const std::vector<pid_t>& processes);
+// The same, but of a page that they share with any others, only their part. The kernel walks the page tables.
+MemoryHeld proportional_memory(const std::vector<pid_t>& processes);
 
 }  // namespace rebatch

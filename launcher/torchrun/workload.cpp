@@ -1,0 +1,83 @@
+#include "launcher/torchrun/workload.h"
+
+#include "common/environment.h"
+#include "common/error.h"
+#include "launcher/warm/standby.h"
+
+namespace rebatch::torchrun {
+namespace {
+
+std::string gpu_of(std::int64_t local_rank) {
+  const auto visible = env_text("CUDA_VISIBLE_DEVICES");
+  if (!visible) return std::to_string(local_rank);
+  const std::vector<std::string> gpus = split(*visible, ',');
+  if (local_rank < std::ssize(gpus)) return gpus[local_rank];
+  throw UserError("CUDA_VISIBLE_DEVICES={} has no GPU for local rank {}; lower --nproc-per-node", *visible,
+                  local_rank);
+}
+
+}  // namespace
+
+TorchrunWorkload::TorchrunWorkload(const Options& options, fs::path logs)
+    : ScriptWorkload(options.job, options.script), torchrun_(options), logs_(std::move(logs)) {
+  if (options.virtual_local_rank) gpu_of(options.ranks_per_node - 1);
+}
+
+std::optional<Json> TorchrunWorkload::prepare(agent::Start& start, const AttemptPlan& plan, const Seat& seat,
+                                              const History& history) {
+  ScriptWorkload::prepare(start, plan, seat, history);
+  first_attempt_ = first_attempt_.value_or(plan.number);
+  const std::int64_t attempt = plan.number - *first_attempt_;
+  const std::string local_rank = std::to_string(seat.local_rank);
+  for (std::size_t word = 1; word < start.argv.size(); ++word)
+    start.argv[word] = substitute(start.argv[word], {{"local_rank", local_rank}});
+
+  auto& environment = start.environment;
+  environment["ROLE_NAME"] = torchrun_.role;
+  environment["TORCHELASTIC_RUN_ID"] = torchrun_.run_id;
+  environment["TORCHELASTIC_SIGNALS_TO_HANDLE"] = torchrun_.signal_names;
+  environment["TORCHELASTIC_ERROR_FILE"] = "";
+  if (torchrun_.address) environment["MASTER_ADDR"] = *torchrun_.address;
+  if (torchrun_.port && attempt == 0) environment["MASTER_PORT"] = std::to_string(*torchrun_.port);
+  if (torchrun_.cold) environment[warm::kSwitchVariable] = "0";
+  if (torchrun_.virtual_local_rank) {
+    environment["LOCAL_RANK"] = "0";
+    environment["CUDA_VISIBLE_DEVICES"] = gpu_of(seat.local_rank);
+  }
+  start.ignores_warnings = false;
+
+  fs::path folder;
+  if (!logs_.empty()) {
+    // Nodes may share the file system, and their local ranks are the same.
+    folder = fmt::format("{}{}/attempt_{}", logs_.string(),
+                         seat.node == 0 ? "" : fmt::format("_{}", seat.node), attempt);
+    start.folder = folder / local_rank;
+    environment["TORCHELASTIC_ERROR_FILE"] = folder / local_rank / "error.json";
+  }
+  route_output(start, seat, folder);
+  return std::nullopt;
+}
+
+void TorchrunWorkload::route_output(agent::Start& start, const Seat& seat, const fs::path& folder) const {
+  const Logs& logs = torchrun_.logs;
+  if (!torchrun_.keeps_run) start.log.clear();
+  if (folder.empty()) return;
+  const bool shown = logs.shown_ranks.empty() || logs.shown_ranks.contains(seat.local_rank);
+  for (std::size_t stream = 0; stream < start.routes.size(); ++stream) {
+    agent::Route& route = start.routes[stream];
+    const std::string name = stream == 0 ? "stdout.log" : "stderr.log";
+    const bool teed = logs.tee.has(seat.local_rank, stream);
+    if (teed || logs.redirects.has(seat.local_rank, stream)) route.file = fs::path(start.folder) / name;
+    route.hidden = !shown || (!teed && !route.file.empty());
+    if (!teed) continue;
+    route.prefix =
+        substitute(env_text("TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE").value_or("[${role_name}${local_rank}]:"),
+                   {{"role_name", torchrun_.role},
+                    {"rank", std::to_string(seat.agent.rank)},
+                    {"local_rank", std::to_string(seat.local_rank)}});
+    route.matches = logs.matches[stream];
+    if (!route.matches.empty()) route.matches_file = folder / ("filtered_" + name);
+  }
+}
+
+}  // namespace rebatch::torchrun

@@ -1,0 +1,26 @@
+#pragma once
+
+#include "launcher/script/script_workload.h"
+#include "launcher/torchrun/options.h"
+
+namespace rebatch::torchrun {
+
+// A script with torchrun's variables, logs and signals.
+class TorchrunWorkload : public ScriptWorkload {
+ public:
+  // `options` must outlive this. `logs` is the first node's folder; empty if there are to be no files.
+  TorchrunWorkload(const Options& options, fs::path logs);
+
+  std::optional<Json> prepare(agent::Start& start, const AttemptPlan& plan, const Seat& seat,
+                              const History& history) override;
+  std::optional<SignalRules> signal_rules() const override { return SignalRules{torchrun_.signals}; }
+
+ private:
+  void route_output(agent::Start& start, const Seat& seat, const fs::path& folder) const;
+
+  const Options& torchrun_;
+  fs::path logs_;
+  std::optional<std::int64_t> first_attempt_;
+};
+
+}  // namespace rebatch::torchrun

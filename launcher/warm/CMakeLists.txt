@@ -1,0 +1,13 @@
+# The Python files become a zip archive inside the program, which an interpreter can import from memory.
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/python python/*.py)
+set(archive ${CMAKE_CURRENT_BINARY_DIR}/python.zip)
+execute_process(COMMAND ${CMAKE_COMMAND} -E tar cf ${archive} --format=zip --mtime=2020-01-01 ${sources}
+                WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/python COMMAND_ERROR_IS_FATAL ANY)
+list(TRANSFORM sources PREPEND python/)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${sources})
+file(READ ${archive} bytes HEX)
+string(REGEX REPLACE "(..)" "\\\\x\\1" bytes "${bytes}")
+file(CONFIGURE OUTPUT python_archive.inc CONTENT "\"@bytes@\"\n" @ONLY)
+
+target_sources(rebatch_launcher PRIVATE python_command.cpp standby.cpp)
+target_include_directories(rebatch_launcher PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
