@@ -6,6 +6,7 @@ add_subdirectory(classifier)
 
 add_library(rebatch_launcher STATIC
   agent/agent.cpp
+  agent/heir.cpp
   agent/memory_gauge.cpp
   agent/node.cpp
   agent/outlet.cpp

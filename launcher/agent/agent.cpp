@@ -7,10 +7,12 @@
 
 #include <csignal>
 
+#include "common/clock.h"
 #include "common/environment.h"
 #include "common/error.h"
 #include "common/job/protocol.h"
 #include "launcher/agent/exact_text.h"
+#include "launcher/agent/heir.h"
 #include "launcher/agent/node.h"
 #include "launcher/agent/worker.h"
 #include "launcher/system/keep_alive.h"
@@ -49,7 +51,7 @@ void discard_snapshots(const Discard& request) {
 class Agent {
  public:
   Agent(const std::string& host, const std::string& port, std::int64_t rank)
-      : coordinator_(dial(host, port)) {
+      : rank_(rank), coordinator_(dial(host, port)) {
     adopt_orphans();
     send(hello_of(rank));
   }
@@ -72,14 +74,46 @@ class Agent {
     poll(watched.data(), watched.size(), worker_ ? static_cast<int>(worker_->until_sample().count()) : -1);
     if (watched[2].revents != 0) standby_.listen();
     if (worker_) {
-      write_all(coordinator_.get(), worker_->pump(&watched[3]));
+      relay(worker_->pump(&watched[3]));
       if (const auto usage = worker_->sample()) send(*usage);
     }
     if (watched[1].revents != 0) take_signal();
     return watched[0].revents == 0 || take_orders();
   }
 
+  // With the coordinator gone a worker ends at once, unless that is how Slurm is ending the job.
+  void see_worker_out() {
+    if (!env_text("SLURM_STEP_ID")) return;
+    coordinator_.reset();
+    const auto serve_until = [&](const auto& done, double seconds) {
+      const auto start = std::chrono::steady_clock::now();
+      while (worker_ && !done() && seconds_since(start) < seconds) serve_once();
+    };
+    serve_until([&] { return terminated_; }, 1);
+    if (!worker_ || !terminated_) return;
+
+    if (rank_ == 0) heir_.emplace(start_.run_folder);
+    if (!start_.has_channel && !signalled_worker_) worker_->kill(SIGTERM);
+    if (start_.has_channel) worker_->tell(json_line(encode(protocol::Stop{true})));
+    relay(std::exchange(recent_lines_, {}));
+    // Only rank 0 saves a trainer's state, but under PMIx the first rank to go takes the step with it.
+    const bool needed = !start_.has_channel || env_text("PMIX_RANK");
+    serve_until([&] { return heir_ ? heir_->has_saved() : !needed; }, start_.grace);
+    if (heir_) heir_->end();
+  }
+
  private:
+  void relay(const std::string& lines) {
+    if (heir_) return worker_->tell(heir_->take(lines));
+    write_all(coordinator_.get(), lines);
+    // What was last sent may have died with the coordinator.
+    constexpr std::size_t kKept = 16 * kKiB;
+    recent_lines_ += lines;
+    if (coordinator_ && recent_lines_.size() > 2 * kKept) {
+      recent_lines_.erase(0, recent_lines_.find('\n', recent_lines_.size() - kKept) + 1);
+    }
+  }
+
   template <typename Message>
   void send(const Message& message) {
     write_all(coordinator_.get(), json_line(encode(message)));
@@ -88,10 +122,11 @@ class Agent {
   void take_signal() {
     signalfd_siginfo info{};
     if (read(signals_.get(), &info, sizeof info) <= 0) return;
+    terminated_ = terminated_ || info.ssi_signo == SIGTERM;
     if (info.ssi_signo != SIGCHLD) return send(Signalled{static_cast<int>(info.ssi_signo)});
     std::string lines;
     if (const auto exited = worker_ ? worker_->reap(lines) : std::nullopt) {
-      write_all(coordinator_.get(), lines);
+      relay(lines);
       send(*exited);
       worker_.reset();
     }
@@ -112,7 +147,10 @@ class Agent {
     const Json order = Json::parse(line);
     if (decode<Start>(order)) {
       try {
-        worker_.emplace(narrow_bytes(order).get<Start>(), standby_);
+        start_ = narrow_bytes(order).get<Start>();
+        recent_lines_.clear();
+        signalled_worker_ = false;
+        worker_.emplace(start_, standby_);
       } catch (const std::exception& error) {
         send(Exited{127, false, 0, error.what()});
       }
@@ -124,15 +162,23 @@ class Agent {
       discard_snapshots(*discard);
     } else if (worker_) {
       const auto kill = decode<Kill>(order);
+      signalled_worker_ = signalled_worker_ || kill;
       kill ? worker_->kill(kill->signal) : worker_->tell(line);
     }
   }
 
+  std::int64_t rank_;
   Fd signals_ = watch_signals();
   Fd coordinator_;
   std::string orders_;
   warm::Standby standby_;
   std::optional<Worker> worker_;
+  Start start_;
+
+  bool terminated_ = false;
+  bool signalled_worker_ = false;
+  std::string recent_lines_;
+  std::optional<Heir> heir_;
 };
 
 }  // namespace
@@ -165,6 +211,7 @@ void serve(const std::string& host, const std::string& port, std::int64_t rank) 
   Agent agent(host, port, rank);
   while (agent.serve_once()) {
   }
+  agent.see_worker_out();
 }
 
 }  // namespace rebatch::agent

@@ -90,7 +90,10 @@ struct Start {
                           // process
   std::string folder;     // made for the worker
   std::array<Route, 2> routes;
-  REBATCH_MESSAGE(Start, argv, environment, log, has_channel, watch_memory, ignores_warnings, folder, routes)
+  std::string run_folder;
+  double grace;  // seconds to save in, if Slurm ends the job and the coordinator with it
+  REBATCH_MESSAGE(Start, argv, environment, log, has_channel, watch_memory, ignores_warnings, folder, routes,
+                  run_folder, grace)
 };
 
 // Answered with a Port that is free on the agent's node.

@@ -5,6 +5,13 @@
 #include "common/error.h"
 
 namespace rebatch {
+namespace {
+
+Sizes sizes_in(const Json& event) {
+  return {event.at("micro_batch"), event.at("micro_ceiling"), event.at("eval_batch")};
+}
+
+}  // namespace
 
 History History::read(const fs::path& folder) {
   History history;
@@ -50,7 +57,7 @@ void History::apply(const Json& event) {
     if (!attempts.empty() && !std::exchange(attempts.back().ended, true)) attempts.back().cause = "killed";
   } else if (kind == "attempt") {
     resources = event.at("resources");
-    sizes = {event.at("micro_batch"), event.at("micro_ceiling"), event.at("eval_batch")};
+    sizes = sizes_in(event);
     attempts.push_back({sizes.micro, sizes.micro, event.at("world_size"), step, step});
   } else if (kind == "end") {
     ending = event.at("state");
@@ -94,7 +101,7 @@ void History::apply_to_attempt(const std::string& kind, const Json& event) {
     attempt.cause = event.at("cause");
     attempt.text = event.at("text");
     attempt.ended = true;
-    sizes = {event.at("micro_batch"), event.at("micro_ceiling"), event.at("eval_batch")};
+    if (event.contains("micro_batch")) sizes = sizes_in(event);
   }
 }
 

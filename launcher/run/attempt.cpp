@@ -88,7 +88,8 @@ bool Attempt::run() {
   serve_until([&] { return is_over() || disturbed(); }, std::nullopt);
   if (!is_over()) let_workers_save();
   const auto knows_cause = [&] {
-    return evidence_.order.empty() || !is_echo(evidence_.ranks[evidence_.order.back()]);
+    return evidence_.order.empty() || !std::all_of(evidence_.order.begin(), evidence_.order.end(),
+                                                   [&](auto rank) { return is_echo(evidence_.ranks[rank]); });
   };
   if (!knows_cause()) serve_until(knows_cause, kWaitForCause);
 
@@ -104,7 +105,9 @@ void Attempt::start_workers() {
     agent::Start start{
         .environment = rank_environment(plan_, seat),
         .log = launch_.journal.folder() / fmt::format("logs/attempt-{}/rank-{}.log", plan_.number, rank),
-        .watch_memory = enforces_memory(seat)};
+        .watch_memory = enforces_memory(seat),
+        .run_folder = launch_.journal.folder(),
+        .grace = launch_.job.grace};
     const auto greeting = launch_.workload.prepare(start, plan_, seat, launch_.journal.history());
     has_channel_ = start.has_channel;
     launch_.hub.send(rank, agent::widen_bytes(encode(start)));
@@ -212,7 +215,9 @@ void Attempt::on_message(std::int64_t rank, const Json& message) {
   } else if (const auto ended = decode<protocol::Ended>(message)) {
     ended_ = ended;
   } else if (const auto signalled = decode<agent::Signalled>(message)) {
-    if (signalled->signal == SIGUSR1 || step_.has_guests()) launch_.take_signal(signalled->signal);
+    if (signalled->signal == SIGUSR1 || signalled->signal == SIGTERM || step_.has_guests()) {
+      launch_.take_signal(signalled->signal);
+    }
   } else if (decode<protocol::Confirm>(message)) {
     launch_.journal.sync();
     launch_.hub.send(rank, message);

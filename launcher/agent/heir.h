@@ -1,0 +1,26 @@
+#pragma once
+
+#include "launcher/run/recorder.h"
+
+namespace rebatch::agent {
+
+// Slurm's SIGTERM goes to a batch script's shell and to the tasks of its steps. Unless the script used
+// `exec`, the shell dies of it and the coordinator is killed at once. Rank 0's agent then takes over the run
+// folder, for as long as it takes to record the stop.
+class Heir {
+ public:
+  // Throws if the folder cannot be had.
+  explicit Heir(const fs::path& folder);
+
+  // Takes the worker's lines, some of which the coordinator may have recorded. Returns those for the worker.
+  std::string take(const std::string& lines);
+  bool has_saved() const { return saved_; }
+  void end();
+
+ private:
+  Console console_;
+  std::optional<Journal> journal_;
+  bool saved_ = false;
+};
+
+}  // namespace rebatch::agent
