@@ -119,16 +119,20 @@ class Project:
             text=True,
         )
 
+    def command(self, *argv):
+        return [REBATCH, "run", self.file, *argv]
+
     def run(self, *argv, status=0, **env):
         """Runs the job to its end, and returns what the launcher said."""
-        result = self.call(REBATCH, "run", self.file, *argv, **env)
+        result = self.call(*self.command(*argv), **env)
         assert result.returncode == status, result.stderr
         return result.stderr
 
     def start(self, *argv, **env):
         with open(self.folder / "launcher.log", "a") as log:
             self.launcher = subprocess.Popen(
-                [REBATCH, "run", self.file, *argv],
+                [str(word) for word in self.command(*argv)],
+                cwd=self.folder,
                 env=os.environ | self.env | env,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
