@@ -12,6 +12,9 @@ add_library(rebatch_launcher STATIC
   agent/outlet.cpp
   agent/worker.cpp
   diagnosis/first_cause.cpp
+  diagnosis/memory_trace.cpp
+  diagnosis/script_output.cpp
+  diagnosis/symptoms.cpp
   job/fits.cpp
   job/history.cpp
   job/journal.cpp
@@ -21,11 +24,15 @@ add_library(rebatch_launcher STATIC
   report/status.cpp
   run/attempt.cpp
   run/coordinator.cpp
+  run/gpu_watch.cpp
   run/recorder.cpp
   run/time_limit.cpp
   run/trainer_workload.cpp
   script/checkpoints.cpp
+  script/memory_policy.cpp
+  script/options.cpp
   script/placeholders.cpp
+  script/resumption.cpp
   script/script_workload.cpp
   slurm/allocation.cpp
   slurm/batch_script.cpp
@@ -43,6 +50,7 @@ target_precompile_headers(rebatch_launcher PRIVATE <fmt/format.h> <nlohmann/json
 
 add_executable(rebatch
   commands/commands.cpp
+  commands/job_request.cpp
   commands/run.cpp
   commands/submit.cpp
   main.cpp

@@ -1,16 +1,17 @@
 #include "common/error.h"
-#include "common/job/arguments.h"
 #include "common/job/lease.h"
 #include "launcher/commands/commands.h"
+#include "launcher/commands/job_request.h"
 #include "launcher/report/status.h"
 #include "launcher/run/trainer_workload.h"
+#include "launcher/script/script_workload.h"
 #include "launcher/slurm/batch_script.h"
 
 namespace rebatch {
 namespace {
 
 struct SubmitOptions {
-  JobArguments job;
+  JobRequestArguments job;
   bool dry_run = false;
 };
 
@@ -31,24 +32,29 @@ void refuse_if_busy(const fs::path& folder) {
 }
 
 void submit_job(const SubmitOptions& options) {
-  const JobSource source = options.job.read();
+  const JobRequest request = options.job.read();
+  const JobSource& source = request.source;
   Settings settings(source);
-  const Job job = Job::read(settings);
-  settings.reject_unknown(kTrainerTables);
-  const TrainerWorkload checked(job, source, TrainerWorkload::Place::kElsewhere);
+  Job job = Job::read(settings);
+  if (const auto script = request.script(settings)) {
+    const std::int64_t nodes = job.nodes.value_or(1);
+    const std::int64_t world = request.ranks.value_or(nodes * job.ranks_per_node.value_or(1));
+    job.ranks_per_node = (world + nodes - 1) / nodes;
+    ScriptWorkload(job, *script).check_world(world);
+  } else {
+    const TrainerWorkload checked(job, source, TrainerWorkload::Place::kElsewhere);
+  }
 
   // The job runs from a copy, so the file can be edited for the next job while this one waits.
   const fs::path copy = job.dir / "submitted.toml";
-  std::vector<std::string> command{own_program(), "run", copy, "--relative-to", source.folder};
-  for (const std::string& assignment : source.overrides) command.insert(command.end(), {"--set", assignment});
   const bool has_plugin =
       ask_slurm({{"sbatch", "--help"}}).output.find("--rebatch-gpus") != std::string::npos;
-  const std::string script = batch_script(job, command, has_plugin);
+  const std::string script = batch_script(job, request.run_command(copy), has_plugin);
   if (options.dry_run) return fmt::print("{}", script);
 
   refuse_if_busy(job.dir);
   fs::create_directories(job.dir);
-  replace_file(copy, source.text);
+  if (!request.command) replace_file(copy, source.text);
   replace_file(job.dir / "job.sbatch", script);
   const Captured answer =
       capture({{"sbatch", "--parsable", job.dir / "job.sbatch"}}, Errors::kShow, std::nullopt);

@@ -4,6 +4,7 @@
 #include "common/job/protocol.h"
 #include "launcher/agent/messages.h"
 #include "launcher/classifier/finding.h"
+#include "launcher/diagnosis/memory_trace.h"
 
 namespace rebatch {
 
@@ -11,7 +12,10 @@ namespace rebatch {
 struct RankEvidence {
   std::string host;
   std::string phase;  // empty if the worker does not say
+  std::int64_t local_rank = 0;
   Bytes peak_memory = 0;
+  Bytes largest_at_peak = 0;  // of its processes
+  MemoryTrace trace;
   std::optional<protocol::Failure> report;
   std::optional<agent::Exited> exit;
   bool lost = false;  // its agent went without a word
@@ -36,6 +40,10 @@ struct AttemptEvidence {
   std::string step_output;  // of srun or mpirun
   std::optional<int> step_status;
   std::int64_t own_oom_kills = 0;  // in the coordinator's cgroup
+  double seconds = 0;
+  // Of a script.
+  MemoryTrace gpu_trace;                  // rank 0's
+  std::vector<agent::GpuUser> gpu_users;  // on the node where a GPU was full, once the workers had gone
 };
 
 // Many ranks report a dead peer, and one has the reason. Evidence outranks text.

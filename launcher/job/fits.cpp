@@ -20,8 +20,8 @@ std::string resources_key(const Json& everything) {
 std::optional<Sizes> recall_fit(const std::string& key) {
   try {
     const Json fit = Json::parse(read_file(fit_file(key)).value_or(""));
-    const Sizes sizes{fit.at("micro"), fit.at("ceiling"), fit.at("eval")};
-    if (sizes.micro > 0 && sizes.ceiling >= sizes.micro && sizes.eval > 0) return sizes;
+    const Sizes sizes{fit.at("micro"), fit.at("ceiling"), fit.at("eval"), fit.value("workers", 0)};
+    if (sizes.micro > 0 && sizes.ceiling >= sizes.micro && sizes.eval > 0 && sizes.workers >= 0) return sizes;
   } catch (const Json::exception&) {
     // Nothing was remembered.
   }
@@ -32,7 +32,10 @@ void remember_fit(const std::string& key, const Sizes& sizes) {
   try {
     fs::create_directories(fit_file(key).parent_path());
     replace_file(fit_file(key),
-                 json_line({{"micro", sizes.micro}, {"ceiling", sizes.ceiling}, {"eval", sizes.eval}}),
+                 json_line({{"micro", sizes.micro},
+                            {"ceiling", sizes.ceiling},
+                            {"eval", sizes.eval},
+                            {"workers", sizes.workers}}),
                  Sync::kNo);
   } catch (const std::system_error&) {
     // The next run finds the size again.

@@ -8,7 +8,8 @@ namespace rebatch {
 namespace {
 
 Sizes sizes_in(const Json& event) {
-  return {event.at("micro_batch"), event.at("micro_ceiling"), event.at("eval_batch")};
+  return {event.at("micro_batch"), event.at("micro_ceiling"), event.at("eval_batch"),
+          event.value("workers", 0)};
 }
 
 }  // namespace
@@ -53,12 +54,15 @@ void History::apply(const Json& event) {
     run_id = event.at("run_id");
     slurm_job = event.at("slurm_job");
     global_batch = event.at("global_batch");
+    footprint = event.value("footprint", "");
     ending = reason = "";
     if (!attempts.empty() && !std::exchange(attempts.back().ended, true)) attempts.back().cause = "killed";
   } else if (kind == "attempt") {
     resources = event.at("resources");
     sizes = sizes_in(event);
+    global_batch = event.value("global_batch", global_batch);
     attempts.push_back({sizes.micro, sizes.micro, event.at("world_size"), step, step});
+    attempts.back().started = event.value("time", 0.0);
   } else if (kind == "end") {
     ending = event.at("state");
     reason = event.at("text");
@@ -101,6 +105,7 @@ void History::apply_to_attempt(const std::string& kind, const Json& event) {
     attempt.cause = event.at("cause");
     attempt.text = event.at("text");
     attempt.ended = true;
+    attempt.seconds = event.value("time", 0.0) - attempt.started;
     if (event.contains("micro_batch")) sizes = sizes_in(event);
   }
 }

@@ -11,6 +11,7 @@ struct Sizes {
   std::int64_t micro = 0;
   std::int64_t ceiling = 0;  // a worker may grow up to here
   std::int64_t eval = 0;
+  std::int64_t workers = 0;  // a script's data-loader workers
 
   bool operator==(const Sizes&) const = default;
 };
@@ -25,6 +26,8 @@ struct AttemptRecord {
   std::string cause;  // empty unless it died or was stopped
   std::string text;   // what was seen and done
   bool ended = false;
+  double started = 0;
+  double seconds = std::numeric_limits<double>::infinity();  // until its death is recorded
 };
 
 // What a run's events add up to. docs/run-folder.md describes them.
@@ -40,6 +43,7 @@ struct History {
   std::string ending;  // "finished", "failed" or "interrupted"; empty if the last launch did not say
   std::string reason;
   std::string slurm_job;
+  std::string footprint;  // of the last launch
   std::string resources;  // what `sizes` were found with
   Sizes sizes;
   std::int64_t global_batch = 0;

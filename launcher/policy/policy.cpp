@@ -65,10 +65,7 @@ Decision after_oom(const Situation& now) {
   }
   // No guard saw this coming, so none may grow back to it.
   sizes.ceiling = sizes.micro = *smaller;
-  return {
-      Action::kRestart, sizes,
-      fmt::format("restarting at micro-batch {} (was {}), accumulating {} times; the global batch stays {}",
-                  sizes.micro, now.sizes.micro, now.plan.accumulation(sizes.micro), now.plan.global)};
+  return {Action::kRestart, sizes, describe_shrinking(now.plan, now.sizes.micro, sizes.micro)};
 }
 
 Decision after_node_loss(const Situation& now) {
@@ -107,6 +104,12 @@ Decision decide(const Situation& now) {
       break;
   }
   return restart_unchanged(now);
+}
+
+std::string describe_shrinking(const BatchPlan& plan, std::int64_t was, std::int64_t micro) {
+  return fmt::format(
+      "restarting at micro-batch {} (was {}), accumulating {} times; the global batch stays {}", micro, was,
+      plan.accumulation(micro), plan.global);
 }
 
 double time_limit_margin(double limit, double step_seconds, double checkpoint_seconds) {

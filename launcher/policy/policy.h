@@ -18,6 +18,8 @@ struct Situation {
   std::int64_t min_nodes;
   std::optional<Bytes> host_limit;
   Bytes host_peak;  // the most that a node's workers were seen to hold
+  std::int64_t ranks_left = 0;
+  const AttemptEvidence* evidence = nullptr;
 };
 
 struct Decision {
@@ -30,6 +32,8 @@ struct Decision {
 };
 
 Decision decide(const Situation& situation);
+
+std::string describe_shrinking(const BatchPlan& plan, std::int64_t was, std::int64_t micro);
 
 // Three quarters, rounded up.
 constexpr std::int64_t default_min_nodes(std::int64_t nodes) { return (3 * nodes + 3) / 4; }

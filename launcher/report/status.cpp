@@ -42,12 +42,14 @@ Json status_of(const fs::path& folder) {
                         {"cause", text_or_null(attempt.cause)},
                         {"text", text_or_null(attempt.text)}});
   }
+  // A script may have no batch that the launcher knows of.
+  const bool sized = history.global_batch > 0;
   return {{"state", state},
           {"reason", text_or_null(held ? "" : history.reason)},
           {"slurm_job", text_or_null(history.run_id.empty() ? submitted : history.slurm_job)},
-          {"micro_batch", history.sizes.micro},
+          {"micro_batch", sized ? Json(history.sizes.micro) : Json()},
           {"eval_batch", history.sizes.eval},
-          {"global_batch", history.global_batch},
+          {"global_batch", sized ? Json(history.global_batch) : Json()},
           {"world_size", history.attempts.empty() ? 0 : history.attempts.back().world_size},
           {"step", history.step},
           {"last_step", history.last_step},
@@ -76,10 +78,13 @@ std::string format_status(const Json& status) {
     }
     text += fmt::format("; newest checkpoint at step {}\n", count(status, "checkpoint_step"));
   }
-  text += fmt::format(
-      "global batch {}, micro-batch {}, world size {}\n\nattempt  ranks  micro-batch  steps            "
-      "cause\n",
-      count(status, "global_batch"), count(status, "micro_batch"), count(status, "world_size"));
+  const bool sized = status["global_batch"].is_number();
+  if (sized) {
+    text += fmt::format("global batch {}, micro-batch {}, ", count(status, "global_batch"),
+                        count(status, "micro_batch"));
+  }
+  text += fmt::format("world size {}\n\nattempt  ranks  micro-batch  steps            cause\n",
+                      count(status, "world_size"));
   int index = 0;
   for (const Json& attempt : status["attempts"]) {
     const std::int64_t first = count(attempt, "first_micro_batch");
@@ -87,7 +92,9 @@ std::string format_status(const Json& status) {
     const bool stepped = count(attempt, "to_step") > count(attempt, "from_step");
     text += fmt::format(
         "{:>7}  {:>5}  {:<11}  {:<15}  {}{}\n", index++, count(attempt, "world_size"),
-        first == latest ? std::to_string(first) : fmt::format("{} to {}", first, latest),
+        !sized            ? "-"
+        : first == latest ? std::to_string(first)
+                          : fmt::format("{} to {}", first, latest),
         stepped ? fmt::format("{} to {}", count(attempt, "from_step") + 1, count(attempt, "to_step")) : "-",
         attempt["cause"].is_string() ? attempt["cause"].get<std::string>() : "-",
         attempt["text"].is_string() ? ": " + attempt["text"].get<std::string>() : "");

@@ -6,6 +6,7 @@
 
 #include "common/clock.h"
 #include "launcher/agent/exact_text.h"
+#include "launcher/diagnosis/script_output.h"
 
 namespace rebatch {
 namespace {
@@ -39,7 +40,7 @@ std::map<std::string, std::string> rank_environment(const AttemptPlan& plan, con
 std::optional<Interruption> Interruption::from(int signal) {
   if (signal == SIGTERM || signal == SIGINT || signal == SIGHUP || signal == SIGQUIT)
     return Interruption{signal, false};
-  if (signal == SIGUSR1) return Interruption{signal, true};
+  if (signal == SIGUSR1 || signal == SIGUSR2) return Interruption{signal, true};
   return std::nullopt;
 }
 
@@ -60,7 +61,8 @@ void Launch::interrupt(std::optional<Interruption> reason) {
 void Launch::take_signal(int signal) {
   const auto rules = workload.signal_rules();
   if (rules && rules->passed_on.contains(signal)) return interrupt(Interruption{signal, false});
-  if (!rules || signal != SIGUSR1) interrupt(Interruption::from(signal));
+  const auto reason = Interruption::from(signal);
+  if (reason && (!reason->requeue || (!rules && workload.heeds_warning(signal)))) interrupt(reason);
 }
 
 Attempt::Attempt(Launch& launch, Step& step, AttemptPlan plan)
@@ -95,7 +97,9 @@ bool Attempt::run() {
 
   const bool finished =
       has_channel_ ? ended_ && ended_->finished : is_over() && !in_trouble() && !launch_.interruption;
+  evidence_.seconds = now();
   kill_workers();
+  if (!finished && !has_channel_) find_gpu_users();
   return finished;
 }
 
@@ -114,11 +118,13 @@ void Attempt::start_workers() {
     if (greeting) launch_.hub.send(rank, *greeting);
 
     evidence_.ranks[rank].host = seat.agent.host;
+    evidence_.ranks[rank].local_rank = seat.local_rank;
     if (has_channel_) evidence_.ranks[rank].phase = protocol::kStarting;
     const Bytes limit = enforces_memory(seat) ? *launch_.job.host_memory : seat.agent.cgroup_limit;
     if (limit > 0) host_limit_ = std::min(limit, host_limit_.value_or(limit));
   }
-  if (has_channel_) watchdog_.emplace(plan_.batch.world, launch_.job.hang_timeout, now());
+  if (has_channel_ || launch_.job.hang_timeout)
+    watchdog_.emplace(plan_.batch.world, launch_.job.hang_timeout, now());
 }
 
 bool Attempt::enforces_memory(const Seat& seat) const {
@@ -132,11 +138,15 @@ void Attempt::let_workers_save() {
   const auto saved = [&] { return is_over() || is_gone(0); };
   const double grace = launch_.job.grace;
   if (!has_channel_) {
-    const bool as_torchrun = launch_.workload.signal_rules().has_value();
-    if (!launch_.interruption && !as_torchrun) return;
-    send_to_all(
-        encode(agent::Kill{as_torchrun && launch_.interruption ? launch_.interruption->signal : SIGTERM}));
-    serve_until([&] { return is_over(); }, std::min(grace, seconds_left_.value_or(grace) / 2));
+    const auto& reason = launch_.interruption;
+    if (!reason) {
+      // To kill a rank while it writes over its only checkpoint would cost the run.
+      serve_until([&] { return saved() || !launch_.workload.is_saving(); }, grace);
+      if (!launch_.workload.signal_rules()) return;
+    }
+    const int signal = !reason ? 0 : reason->requeue ? launch_.workload.warning_signal() : reason->signal;
+    send_to_all(encode(agent::Kill{signal != 0 ? signal : SIGTERM}));
+    serve_until([&] { return is_over(); }, seconds_left_ ? std::min(grace, *seconds_left_ / 2) : grace);
     return;
   }
   if (launch_.interruption && launch_.interruption->requeue && !in_trouble()) {
@@ -161,6 +171,15 @@ void Attempt::kill_workers() {
   if (serve_until([&] { return gone_ == std::ssize(evidence_.ranks); }, hung ? kWaitForCause : kWaitForExits))
     return;
   for (RankEvidence& rank : evidence_.ranks) rank.lost = !rank.exit;
+}
+
+void Attempt::find_gpu_users() {
+  const Death death = first_cause(evidence_);
+  if (death.cause != Cause::kDeviceOom || !death.rank) return;
+  const auto answered = [&] { return !gpu_watch_.is_waiting(); };
+  if (!serve_until(answered, GpuWatch::kDriverSeconds)) return;
+  gpu_watch_.ask(*death.rank, now());
+  serve_until(answered, GpuWatch::kDriverSeconds + 1);
 }
 
 void Attempt::send_to_all(const Json& message) {
@@ -200,7 +219,9 @@ void Attempt::on_message(std::int64_t rank, const Json& message) {
     evidence.phase = pulse->phase;
     if (watchdog_) watchdog_->pulse(rank, *pulse, now());
   } else if (const auto usage = decode<agent::Usage>(message)) {
-    on_usage(rank, usage->held);
+    on_usage(rank, *usage);
+  } else if (const auto survey = decode<agent::GpuSurvey>(message)) {
+    gpu_watch_.take(*survey, now(), printed_step_);
   } else if (const auto port = decode<agent::Port>(message)) {
     plan_.master_port = port->number;
   } else if (auto hello = decode<agent::Hello>(message)) {
@@ -215,9 +236,9 @@ void Attempt::on_message(std::int64_t rank, const Json& message) {
   } else if (const auto ended = decode<protocol::Ended>(message)) {
     ended_ = ended;
   } else if (const auto signalled = decode<agent::Signalled>(message)) {
-    if (signalled->signal == SIGUSR1 || signalled->signal == SIGTERM || step_.has_guests()) {
-      launch_.take_signal(signalled->signal);
-    }
+    const int signal = signalled->signal;
+    if (signal == SIGUSR1 || signal == SIGUSR2 || signal == SIGTERM || step_.has_guests())
+      launch_.take_signal(signal);
   } else if (decode<protocol::Confirm>(message)) {
     launch_.journal.sync();
     launch_.hub.send(rank, message);
@@ -233,10 +254,20 @@ void Attempt::on_trouble(std::int64_t rank) {
     evidence_.order.push_back(rank);
 }
 
-void Attempt::on_usage(std::int64_t rank, Bytes held) {
+void Attempt::on_usage(std::int64_t rank, const agent::Usage& usage) {
   const Seat& seat = step_.seats()[rank];
+  RankEvidence& evidence = evidence_.ranks[rank];
+  const Bytes held = usage.held;
+  if (held > evidence.peak_memory)
+    std::tie(evidence.peak_memory, evidence.largest_at_peak) = std::pair(held, usage.largest);
+  if (!has_channel_ && !in_trouble()) {
+    if (rank == 0) {
+      if (const auto step = last_position(usage.last_line).step) printed_step_ = step;
+    }
+    evidence.trace.add({now(), held, printed_step_});
+    if (watchdog_) watchdog_->pulse(rank, {"", usage.printed, true}, now());
+  }
   const Bytes on_node = held_by_node_[seat.node] += held - std::exchange(held_by_rank_[rank], held);
-  evidence_.ranks[rank].peak_memory = std::max(evidence_.ranks[rank].peak_memory, held);
   host_peak_ = std::max(host_peak_, on_node);
   if (!enforces_memory(seat) || on_node <= *launch_.job.host_memory || in_trouble() || ended_) return;
   evidence_.observed = Death{Cause::kHostOom,
@@ -254,8 +285,11 @@ void Attempt::check_clocks() {
   if (in_trouble() || launch_.interruption) return;
   step_.check_guests();
 
-  seconds_left_ =
-      launch_.time_limit.is_near(launch_.recorder.step_seconds(), launch_.recorder.checkpoint_seconds());
+  if (!has_channel_ && plan_.master_port != 0 && gone_ == 0) gpu_watch_.tick(now());
+  if (launch_.workload.heeds_warning(0)) {
+    seconds_left_ =
+        launch_.time_limit.is_near(launch_.recorder.step_seconds(), launch_.recorder.checkpoint_seconds());
+  }
   if (seconds_left_) launch_.interrupt(Interruption{0, true});
   if (!watchdog_) return;
   if (gap > kOwnStall) watchdog_->excuse(now());
@@ -263,7 +297,8 @@ void Attempt::check_clocks() {
   if (!hang) return;
   const std::string span = format_duration(hang->seconds);
   evidence_.observed =
-      hang->rank < 0
+      !has_channel_ ? Death{Cause::kHang, fmt::format("no rank has printed anything for {}", span)}
+      : hang->rank < 0
           ? Death{Cause::kHang, fmt::format("every rank has waited for the others for {}", span)}
           : Death{Cause::kHang,
                   fmt::format("{} has {} for {}", name_rank(hang->rank, evidence_.ranks[hang->rank].host),

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "launcher/policy/watchdog.h"
+#include "launcher/run/gpu_watch.h"
 #include "launcher/run/recorder.h"
 #include "launcher/run/time_limit.h"
 #include "launcher/run/workload.h"
@@ -51,7 +52,7 @@ class Attempt {
   bool serve_until(const Condition& done, std::optional<double> seconds);
   void serve(const Event& event);
   void on_message(std::int64_t rank, const Json& message);
-  void on_usage(std::int64_t rank, Bytes held);
+  void on_usage(std::int64_t rank, const agent::Usage& usage);
   void on_trouble(std::int64_t rank);
   void check_clocks();
 
@@ -59,6 +60,7 @@ class Attempt {
   bool enforces_memory(const Seat& seat) const;
   void let_workers_save();
   void kill_workers();
+  void find_gpu_users();
   void send_to_all(const Json& message);
 
   bool is_gone(std::int64_t rank) const { return evidence_.ranks[rank].exit || evidence_.ranks[rank].lost; }
@@ -76,6 +78,8 @@ class Attempt {
   std::optional<protocol::Ended> ended_;
 
   std::optional<Watchdog> watchdog_;
+  GpuWatch gpu_watch_{launch_.hub, evidence_};
+  std::optional<std::int64_t> printed_step_;
   double last_check_ = 0;
   std::optional<double> seconds_left_;
   std::vector<Bytes> held_by_rank_;

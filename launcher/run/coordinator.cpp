@@ -48,14 +48,15 @@ class Coordinator {
       console_.say(fmt::format("{} is finished already", job_.dir.string()));
       return 0;
     }
+    sizes_ = first_sizes();
     journal_.append({{"event", "launch"},
                      {"format", History::kFormat},
                      {"version", REBATCH_VERSION},
                      {"run_id", history().run_id.empty() ? random_token(8) : history().run_id},
                      {"slurm_job", allocation_ ? allocation_->id() : ""},
+                     {"footprint", workload_.footprint()},
                      {"global_batch", job_.global_batch}});
     const std::int64_t first_checkpoint = history().checkpoint_step;
-    sizes_ = first_sizes();
 
     std::optional<Ending> ending;
     try {
@@ -64,7 +65,7 @@ class Coordinator {
       ending = Ending{"failed", error.what(), kFailedStatus};
     }
     end_step(true);
-    return end(*ending, history().checkpoint_step > first_checkpoint);
+    return end(*ending, own_progress_ || history().checkpoint_step > first_checkpoint);
   }
 
  private:
@@ -86,16 +87,21 @@ class Coordinator {
     if (history().resources == resources()) return history().sizes;
     if (const auto recalled = job_.micro_batch ? std::nullopt : recall_fit(resources())) return *recalled;
     const std::int64_t micro = batch_plan().within(job_.micro_batch.value_or(batch_plan().global));
-    return {micro, micro, job_.eval_batch.value_or(micro)};
+    return {micro, micro, job_.eval_batch.value_or(micro), workload_.first_workers()};
   }
 
   std::optional<Ending> attempt() {
     if (launch_.interruption) return interrupted();
     sizes_.micro = batch_plan().within(sizes_.micro);
     const AttemptPlan plan{std::ssize(history().attempts), batch_plan(), sizes_, std::ssize(layout_.nodes)};
+    for (const std::string& line : workload_.begin(plan, history())) {
+      journal_.append({{"event", "note"}, {"text", line}});
+      console_.say(line);
+    }
     journal_.append(with_sizes({{"event", "attempt"},
                                 {"attempt", plan.number},
                                 {"world_size", layout_.world},
+                                {"global_batch", workload_.global_batch(plan)},
                                 {"nodes", layout_.nodes},
                                 {"resources", resources()}}));
     const std::int64_t highest_before = history().highest_step;
@@ -107,10 +113,12 @@ class Coordinator {
     Attempt attempt(launch_, *step_, plan);
     const bool finished = attempt.run();
     sizes_ = history().sizes;
+    const bool progress = !finished && workload_.review(attempt.evidence());
+    own_progress_ = own_progress_ || progress;
     if (finished || history().step > history().attempts.back().from_step) remember_fit(resources(), sizes_);
     if (finished) return Ending{"finished", finished_text(), 0};
 
-    if (history().highest_step > highest_before || history().saved_step() > saved_before) {
+    if (progress || history().highest_step > highest_before || history().saved_step() > saved_before) {
       futile_restarts_ = 0;
       previous_death_.reset();
     }
@@ -137,7 +145,8 @@ class Coordinator {
                                                history().checkpoint_step)
                                  : reason.describe();
     if (reason.requeue && allocation_) return {"interrupted", text, kRequeuedStatus, true};
-    return {"interrupted", text + ". The same command goes on from there", 128 + reason.signal};
+    return {"interrupted", workload_.can_resume() ? text + ". The same command goes on from there" : text,
+            128 + reason.signal};
   }
 
   static std::optional<Ending> refusal(const AttemptEvidence& evidence) {
@@ -185,9 +194,9 @@ class Coordinator {
     const BatchPlan plan = batch_plan();
     layout_ =
         attempt.evidence().lost_nodes.empty() ? layout_ : layout_.without(attempt.evidence().lost_nodes);
-    const Decision decision =
-        workload_.decide({death, previous_death_, plan, sizes_, futile_restarts_, job_.max_restarts,
-                          std::ssize(layout_.nodes), min_nodes_, attempt.host_limit(), attempt.host_peak()});
+    const Decision decision = workload_.decide(
+        {death, previous_death_, plan, sizes_, futile_restarts_, job_.max_restarts, std::ssize(layout_.nodes),
+         min_nodes_, attempt.host_limit(), attempt.host_peak(), layout_.world, &attempt.evidence()});
     if (decision.sizes == sizes_) ++futile_restarts_;
     sizes_ = decision.sizes;
     previous_death_ = death;
@@ -211,8 +220,10 @@ class Coordinator {
   }
 
   Json with_sizes(Json event) const {
-    event.update(
-        {{"micro_batch", sizes_.micro}, {"micro_ceiling", sizes_.ceiling}, {"eval_batch", sizes_.eval}});
+    event.update({{"micro_batch", sizes_.micro},
+                  {"micro_ceiling", sizes_.ceiling},
+                  {"eval_batch", sizes_.eval},
+                  {"workers", sizes_.workers}});
     return event;
   }
 
@@ -283,6 +294,7 @@ class Coordinator {
 
   Sizes sizes_;
   std::int64_t futile_restarts_ = 0;
+  bool own_progress_ = false;  // that the workload saw, in this launch
   std::optional<Death> previous_death_;
   std::string last_words_;
 };

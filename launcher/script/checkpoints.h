@@ -16,7 +16,11 @@ struct ScriptCheckpoint {
   bool operator==(const ScriptCheckpoint&) const = default;
 };
 
-// Newest first.
-std::vector<ScriptCheckpoint> find_checkpoints(const std::string& pattern);
+// Newest first, and no further than the first `whole` that look whole.
+std::vector<ScriptCheckpoint> find_checkpoints(const std::string& pattern, int whole);
+
+// A file below `folder` that was written after `since` and is named as checkpoints are. The search is
+// bounded.
+std::optional<fs::path> find_stray_checkpoint(const fs::path& folder, fs::file_time_type since);
 
 }  // namespace rebatch

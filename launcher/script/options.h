@@ -21,7 +21,14 @@ struct ScriptOptions {
   // As torchrun does: any failure is restarted at once, Job::max_restarts times in all.
   bool restarts_any_failure = false;
 
+  std::string invocation;  // the launcher's own command line, to show to the user
+
   bool can_resume() const { return resume_flag || resumes_itself; }
+
+  // The [script] table.
+  static ScriptOptions read(Settings& settings);
+  // Throws UserError if the command, these options and the job's batch sizes contradict each other.
+  void check(const Job& job) const;
 };
 
 }  // namespace rebatch

@@ -1,5 +1,7 @@
 #include "launcher/script/placeholders.h"
 
+#include <re2/re2.h>
+
 #include <algorithm>
 
 namespace rebatch {
@@ -17,6 +19,25 @@ bool has_placeholder(const Words& command, std::string_view placeholder) {
   return std::any_of(command.begin(), command.end(), [&](const std::string& word) {
     return find_placeholder(word, placeholder) != std::string::npos;
   });
+}
+
+std::optional<std::pair<std::string, std::string_view>> misspelt_placeholder(const Words& command) {
+  static const RE2 kBraces(R"((?:^|[^$])(\{[\w-]+\}))", RE2::Latin1);
+  const auto bare = [](std::string name) {
+    std::erase_if(name, [](char letter) { return letter == '_' || letter == '-'; });
+    for (char& letter : name) letter = static_cast<char>(std::tolower(letter));
+    return name;
+  };
+  for (const std::string& word : command) {
+    re2::StringPiece rest(word);
+    for (std::string typed; RE2::FindAndConsume(&rest, kBraces, &typed);) {
+      for (const std::string_view right :
+           {kMicroBatch, kAccumulate, kWorldBatch, kEvalBatch, kWorkers, kNodes, kResume}) {
+        if (typed != right && bare(typed) == bare(std::string(right))) return std::pair(typed, right);
+      }
+    }
+  }
+  return std::nullopt;
 }
 
 Words fill_placeholders(const Words& command, const Filling& filling) {
@@ -42,7 +63,7 @@ Words fill_placeholders(const Words& command, const Filling& filling) {
 }
 
 Words resume_words(const std::string& flag, const std::string& checkpoint) {
-  return flag.empty() || flag.ends_with('=') ? Words{flag + checkpoint} : Words{flag, checkpoint};
+  return flag.ends_with('=') ? Words{flag + checkpoint} : Words{flag, checkpoint};
 }
 
 }  // namespace rebatch

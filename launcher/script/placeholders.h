@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -29,6 +30,9 @@ struct Filling {
 
 // After a $, braces are a shell's or Hydra's, and no placeholder.
 bool has_placeholder(const Words& command, std::string_view placeholder);
+
+// A placeholder but for its case or its dashes, such as {micro-batch}, and the right spelling.
+std::optional<std::pair<std::string, std::string_view>> misspelt_placeholder(const Words& command);
 
 // {resume} must be a word of its own. All other text stays as it is.
 Words fill_placeholders(const Words& command, const Filling& filling);

@@ -1,33 +1,95 @@
 #include "launcher/script/script_workload.h"
 
+#include <csignal>
+
 #include "common/environment.h"
 #include "common/error.h"
-#include "launcher/script/checkpoints.h"
+#include "launcher/job/fits.h"
+#include "launcher/report/console.h"
+#include "launcher/slurm/batch_script.h"
 
 namespace rebatch {
+namespace {
+
+constexpr const char* kAllocatorVariable = "PYTORCH_CUDA_ALLOC_CONF";
+
+Levers levers_of(const Job& job, const Words& command) {
+  const bool micro = job.global_batch > 0 || job.micro_batch;
+  return {.micro = micro,
+          .accumulate = job.global_batch > 0 || has_placeholder(command, kAccumulate),
+          .eval = has_placeholder(command, kEvalBatch),
+          .eval_follows = !job.eval_batch,
+          .workers = has_placeholder(command, kWorkers),
+          .allocator = !env_text(kAllocatorVariable) && !env_text("PYTORCH_ALLOC_CONF")};
+}
+
+}  // namespace
 
 ScriptWorkload::ScriptWorkload(const Job& job, ScriptOptions options)
-    : job_(job), options_(std::move(options)) {}
+    : job_(job), options_(std::move(options)), levers_(levers_of(job, options_.command)) {
+  options_.check(job);
+}
+
+void ScriptWorkload::check_world(std::int64_t world) const {
+  if (const std::int64_t over = job_.global_batch % world; over != 0) {
+    throw UserError(
+        "{} ranks cannot share a global batch of {} evenly; make it {}, or change the number of ranks", world,
+        job_.global_batch, job_.global_batch - over + world);
+  }
+}
 
 BatchPlan ScriptWorkload::batch_plan(std::int64_t world) const {
-  return {job_.global_batch > 0 ? job_.global_batch : job_.micro_batch.value_or(1) * world, 1, world, true};
+  check_world(world);
+  return {job_.global_batch > 0 ? job_.global_batch : job_.micro_batch.value_or(1) * world, 1, world,
+          levers_.accumulate};
+}
+
+std::int64_t ScriptWorkload::global_batch(const AttemptPlan& plan) const {
+  return levers_.accumulate ? plan.batch.global : levers_.micro ? plan.sizes.micro * plan.batch.world : 0;
 }
 
 std::string ScriptWorkload::footprint() const {
-  return json_line({fs::current_path().string(), options_.wrapper, options_.command});
+  return resources_key({fs::current_path().string(), options_.wrapper, options_.command, options_.workers});
+}
+
+// Another command in the same folder has work of its own, such as more epochs.
+bool ScriptWorkload::is_finished(const History& history) const {
+  return history.ending == "finished" && history.footprint == footprint();
+}
+
+std::vector<std::string> ScriptWorkload::begin(const AttemptPlan& plan, const History& history) {
+  const bool requeued = restarts_ == 0 && env_integer("SLURM_RESTART_COUNT") > 0 && !history.attempts.empty();
+  if (requeued && !can_resume() && !options_.restarts_any_failure &&
+      history.attempts.back().seconds > options_.restart_window) {
+    throw UserError(
+        "Slurm has requeued this job, but the script has no declared way to resume, and a start from nothing "
+        "could "
+        "overwrite its results. To start it all the same, submit the job again");
+  }
+  plan_ = plan;
+  std::vector<std::string> lines = resumption_.choose();
+  if (levers_.micro && restarts_ == 0) {
+    lines.insert(
+        lines.begin(),
+        fmt::format("world size {}, global batch {}, micro-batch {}{}", plan.batch.world, global_batch(plan),
+                    plan.sizes.micro,
+                    levers_.accumulate ? "" : "; with no {accumulate} the global batch shrinks with it"));
+  }
+  return lines;
+}
+
+Words ScriptWorkload::command_for(const AttemptPlan& plan) const {
+  Words command = options_.wrapper;
+  const Words filled = fill_placeholders(
+      options_.command, {plan.sizes.micro, plan.batch.accumulation(plan.sizes.micro), plan.batch.world,
+                         plan.sizes.eval, plan.sizes.workers, plan.nodes, resumption_.words()});
+  command.insert(command.end(), filled.begin(), filled.end());
+  return command;
 }
 
 std::optional<Json> ScriptWorkload::prepare(agent::Start& start, const AttemptPlan& plan, const Seat& seat,
                                             const History& history) {
-  if (seat.agent.rank == 0 && options_.checkpoints && options_.resume_flag) {
-    const auto found = find_checkpoints(*options_.checkpoints);
-    resume_ = found.empty() ? Words() : resume_words(*options_.resume_flag, found.front().path);
-  }
-  start.argv = options_.wrapper;
-  const Words command = fill_placeholders(
-      options_.command, {plan.sizes.micro, plan.batch.accumulation(plan.sizes.micro), plan.batch.world,
-                         plan.sizes.eval, options_.workers, plan.nodes, resume_});
-  start.argv.insert(start.argv.end(), command.begin(), command.end());
+  start.argv = command_for(plan);
   start.ignores_warnings = true;
 
   auto& environment = start.environment;
@@ -48,23 +110,118 @@ std::optional<Json> ScriptWorkload::prepare(agent::Start& start, const AttemptPl
   prefer("PYTHONUNBUFFERED", "1");
   if (seat.local_world > 1) prefer("OMP_NUM_THREADS", "1");
   if (job_.cores_per_rank) environment["OMP_NUM_THREADS"] = std::to_string(*job_.cores_per_rank);
-  if (!has_batch()) {
+  if (expands_segments_) environment[kAllocatorVariable] = "expandable_segments:True";
+  if (!levers_.accumulate) environment["REBATCH_ACCUMULATE"] = "1";
+  if (!levers_.micro) {
     environment.erase("REBATCH_MICRO_BATCH");
     environment.erase("REBATCH_ACCUMULATE");
   }
   return std::nullopt;
 }
 
+// To stop a script early pays only if Slurm starts it again and it goes on from where it was.
+bool ScriptWorkload::heeds_warning(int signal) const {
+  if (signal != 0 && signal == options_.warning_signal) return true;
+  return signal != SIGUSR2 && can_resume() && Allocation::current();
+}
+
+bool ScriptWorkload::review(const AttemptEvidence& evidence) {
+  const Position before = std::exchange(position_, last_position(output_of({}, evidence)));
+  const bool counts = position_ != Position();
+  if (!can_resume()) {
+    progress_ = false;
+  } else if (options_.checkpoints) {
+    // Some scripts write a checkpoint as they start, however often they then die at one step.
+    progress_ = resumption_.has_new_checkpoint() && !(counts && position_ == before);
+  } else {
+    progress_ = counts ? position_ > furthest_ : evidence.seconds > options_.restart_window;
+  }
+  furthest_ = std::max(furthest_, position_);
+  return progress_;
+}
+
 Decision ScriptWorkload::decide(const Situation& situation) {
   using Action = Decision::Action;
-  Decision decision = rebatch::decide(situation);
-  if (options_.restarts_any_failure) {
-    decision = restarts_ < job_.max_restarts
-                   ? Decision{Action::kRestart, decision.sizes,
-                              fmt::format("restart {} of {}", restarts_ + 1, job_.max_restarts)}
-                   : Decision{Action::kFail, situation.sizes, "no restart is left (--max-restarts)"};
-  }
+  if (progress_ || !is_memory(situation.death.cause)) trials_.clear();
+  const Decision decision = for_cause(situation);
   ++restarts_;
+  if (!options_.restarts_any_failure) return unless_results_are_at_stake(decision, situation);
+
+  if (restarts_ > job_.max_restarts)
+    return {Action::kFail, situation.sizes, "no restart is left (--max-restarts)"};
+  if (decision.action == Action::kRequeue) return decision;
+  const std::string count = fmt::format("restart {} of {}", restarts_, job_.max_restarts);
+  if (decision.action == Action::kFail || decision.sizes == situation.sizes)
+    return {Action::kRestart, situation.sizes, count};
+  return {Action::kRestart, decision.sizes, fmt::format("{} ({})", decision.reason, count)};
+}
+
+Decision ScriptWorkload::for_cause(const Situation& now) {
+  if (const auto decision = after_failed_load(now)) return *decision;
+  if (is_memory(now.death.cause)) return after_memory_ran_out(now);
+  if (now.death.cause == Cause::kNodeLost &&
+      (job_.global_batch == 0 || job_.global_batch % now.ranks_left != 0)) {
+    return {Decision::Action::kRequeue, now.sizes,
+            fmt::format("the {} ranks that are left cannot keep the global batch", now.ranks_left)};
+  }
+  return rebatch::decide(now);
+}
+
+Decision ScriptWorkload::after_memory_ran_out(const Situation& now) {
+  trials_.push_back(
+      {now.death, now.sizes, find_symptoms(now.death, *now.evidence), progress_, position_.step.has_value()});
+  // A function named load() in a script that resumed from nothing reads something else.
+  Activity& activity = trials_.back().symptoms.activity;
+  if (activity == Activity::kLoading && !resumption_.chosen() && !options_.resumes_itself) {
+    activity = position_.step ? Activity::kUnknown : Activity::kStarting;
+  }
+  if (activity == Activity::kStarting && position_.step) activity = Activity::kUnknown;
+
+  const Remedy remedy = remedy_for(trials_, now.plan, levers_);
+  if (remedy.expand_segments) {
+    expands_segments_ = true;
+    levers_.allocator = false;
+  }
+  return remedy.decision;
+}
+
+std::optional<Decision> ScriptWorkload::after_failed_load(const Situation& now) {
+  if (!resumption_.chosen() || now.death.cause != Cause::kProgramError || resumption_.has_new_checkpoint()) {
+    return std::nullopt;
+  }
+  const std::string_view output = output_of(now.death, *now.evidence);
+  const std::string_view lead = output_of({}, *now.evidence);
+  const Activity activity = activity_in_traceback(output);
+  const bool trained = first_position(lead).step != last_position(lead).step ||
+                       now.evidence->seconds > options_.restart_window ||
+                       (activity != Activity::kUnknown && activity != Activity::kStarting);
+  if (trained && activity != Activity::kLoading) return std::nullopt;
+
+  const std::string seen = fmt::format("it seems to have died loading {}", resumption_.chosen()->path);
+  if (const auto older = resumption_.fall_back()) {
+    return Decision{Decision::Action::kRestart, now.sizes, fmt::format("{}, so trying {}", seen, *older)};
+  }
+  return Decision{Decision::Action::kFail, now.sizes,
+                  seen + "; stopping, since a start from further back could cost its results"};
+}
+
+Decision ScriptWorkload::unless_results_are_at_stake(Decision decision, const Situation& now) const {
+  if (decision.action == Decision::Action::kFail || now.evidence->seconds <= options_.restart_window)
+    return decision;
+  const auto stray = resumption_.stray();
+  if (can_resume() && !stray) return decision;
+
+  AttemptPlan next = plan_;
+  next.sizes = decision.sizes;
+  decision.action = Decision::Action::kFail;
+  decision.reason = fmt::format(
+      "{}, so a restart could overwrite the results of {}, and rebatch stops. This goes on, from nothing:\n  "
+      "  {}\n"
+      "  and runs:\n    {}",
+      stray
+          ? fmt::format("the script wrote {}, but nothing matches {}", stray->string(), *options_.checkpoints)
+          : "the script has no declared way to resume (--checkpoints and --resume-flag, or --resumes-itself)",
+      format_duration(now.evidence->seconds), options_.invocation, shell_line(command_for(next)));
   return decision;
 }
 

@@ -36,6 +36,12 @@ std::string shell_word(const std::string& text) {
   return "'" + replace_all(text, '\'', "'\\''") + "'";
 }
 
+std::string shell_line(const std::vector<std::string>& words) {
+  std::string line;
+  for (const std::string& word : words) line += (line.empty() ? "" : " ") + shell_word(word);
+  return line;
+}
+
 std::string batch_script(const Job& job, const std::vector<std::string>& command, bool has_plugin) {
   const bool gpus = job.device != DeviceChoice::kCpu;
   const std::int64_t ranks = job.ranks_per_node.value_or(1);
@@ -59,9 +65,7 @@ std::string batch_script(const Job& job, const std::vector<std::string>& command
 
   std::string script = "#!/bin/sh\n";
   for (const std::string& option : options) script += directive(option);
-  script += "\nexec";
-  for (const std::string& word : command) script += " " + shell_word(word);
-  return script + "\n";
+  return script + "\nexec " + shell_line(command) + "\n";
 }
 
 }  // namespace rebatch
