@@ -1,22 +1,18 @@
 """Small Demucs jobs on generated audio."""
 
 import json
-import os
 import subprocess
 from pathlib import Path
 
 import numpy as np
 import soundfile
+from runs import RATE, TRAINER
 
 ROOT = Path(__file__).resolve().parents[2]
-BUILD = Path(os.environ.get("REBATCH_BUILD", ROOT / "build"))
-RATE = 16000
 
 
 def trainer(*arguments, check=True):
-    result = subprocess.run(
-        [BUILD / "bin/rebatch-train", *map(str, arguments)], capture_output=True, text=True
-    )
+    result = subprocess.run([TRAINER, *map(str, arguments)], capture_output=True, text=True)
     assert not check or result.returncode == 0, result.stdout + result.stderr
     return result
 

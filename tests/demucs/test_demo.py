@@ -7,7 +7,8 @@ import subprocess
 
 import pytest
 import soundfile
-from demucs_jobs import BUILD, ROOT
+from demucs_jobs import ROOT
+from runs import BUILD, REBATCH
 
 
 def demo(folder, *arguments):
@@ -24,7 +25,7 @@ def finished_demo(folder, *arguments):
     before, after = map(float, re.findall(r"^SI-SNR \w+: +(\S+) dB", result.stdout, re.MULTILINE))
     assert after > before + 4
     assert soundfile.info(folder / "cleaned.wav").frames == soundfile.info(folder / "noisy.wav").frames
-    status = json.loads(subprocess.check_output([BUILD / "bin/rebatch", "status", folder / "run", "--json"]))
+    status = json.loads(subprocess.check_output([REBATCH, "status", folder / "run", "--json"]))
     assert (status["state"], status["global_batch"]) == ("finished", 64)
     assert status["micro_batch"] < 32
     return result.stdout + result.stderr, status

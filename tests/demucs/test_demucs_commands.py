@@ -6,7 +6,8 @@ import tomllib
 import numpy as np
 import pytest
 import soundfile
-from demucs_jobs import RATE, ROOT, overrides, train, trainer, voice, write, write_pairs
+from demucs_jobs import ROOT, overrides, train, trainer, voice, write, write_pairs
+from runs import RATE
 
 TINY = {"model.hidden": 8, "model.depth": 2, "data.segment": 0.25, "data.stride": 0.25, "batch.global": 8}
 
@@ -15,6 +16,13 @@ TINY = {"model.hidden": 8, "model.depth": 2, "data.segment": 0.25, "data.stride"
 def trained(tmp_path_factory):
     """A folder with a finished run, and a test set of other voices."""
     folder = tmp_path_factory.mktemp("trained")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(folder / "cache"))
+        mix_and_train(folder)
+    return folder
+
+
+def mix_and_train(folder):
     random = np.random.default_rng(0)
     write(folder / "noise/hiss.flac", random.normal(0, 0.1, 3 * RATE), subtype="PCM_16")
     for name, clips in (("data", 40), ("test", 4)):
@@ -23,7 +31,6 @@ def trained(tmp_path_factory):
         sources = ("--clean", folder / f"{name}-speech", "--noise", folder / "noise")
         trainer("mix", *sources, "--out", folder / name, "--clips", clips, "--seconds", 1, "--snr", -5, 0)
     train(folder, TINY | {"train.max_steps": 150, "train.learning_rate": 0.005})
-    return folder
 
 
 def test_a_trained_model_removes_noise(trained, tmp_path):

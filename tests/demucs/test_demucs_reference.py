@@ -6,9 +6,10 @@ from typing import NamedTuple
 import pytest
 import soundfile
 import torch
-from demucs_jobs import RATE, train, trainer, write_pairs
+from demucs_jobs import train, trainer, write_pairs
 from denoiser.demucs import Demucs
 from denoiser.stft_loss import MultiResolutionSTFTLoss
+from runs import RATE
 from safetensors.torch import load_file, save_file
 from torch.nn import functional
 
