@@ -52,13 +52,17 @@ def main() -> None:
         os.environ["XDG_CACHE_HOME"] = f"{scratch}/cache"
         for count in seconds:
             make_pairs(Path(scratch, str(count)), count)
+        os.sync()  # or a start's own syncs would wait for these files
         # In turns, so that other load on the machine meets both alike.
         for _ in range(1 + LATER_STARTS):
             for count, starts in seconds.items():
                 starts.append(seconds_to_first_step(Path(scratch, str(count))))
     later = {count: statistics.median(starts[1:]) for count, starts in seconds.items()}
     for count, starts in seconds.items():
-        print(f"{count:>6} pairs: first start {starts[0]:.2f} s, later starts {later[count]:.2f} s (median)")
+        each = " ".join(f"{value:.2f}" for value in starts[1:])
+        print(
+            f"{count:>6} pairs: first start {starts[0]:.2f} s, later {later[count]:.2f} s (median of {each})"
+        )
     if later[MANY] - later[FEW] >= ALLOWED_EXTRA_SECONDS:
         sys.exit(f"{MANY} pairs add {ALLOWED_EXTRA_SECONDS} s or more to a start")
 
