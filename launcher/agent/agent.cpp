@@ -48,6 +48,8 @@ void discard_snapshots(const Discard& request) {
   }
 }
 
+bool is_slurm_task() { return env_integer("SLURM_TASK_PID") == getpid(); }
+
 class Agent {
  public:
   Agent(const std::string& host, const std::string& port, std::int64_t rank)
@@ -83,7 +85,7 @@ class Agent {
 
   // With the coordinator gone a worker ends at once, unless that is how Slurm is ending the job.
   void see_worker_out() {
-    if (!env_text("SLURM_STEP_ID")) return;
+    if (!is_slurm_task()) return;
     coordinator_.reset();
     const auto serve_until = [&](const auto& done, double seconds) {
       const auto start = std::chrono::steady_clock::now();
@@ -122,8 +124,9 @@ class Agent {
   void take_signal() {
     signalfd_siginfo info{};
     if (read(signals_.get(), &info, sizeof info) <= 0) return;
-    terminated_ = terminated_ || info.ssi_signo == SIGTERM;
-    if (info.ssi_signo != SIGCHLD) return send(Signalled{static_cast<int>(info.ssi_signo)});
+    const bool ends_job = info.ssi_signo == SIGTERM && is_slurm_task();
+    terminated_ = terminated_ || ends_job;
+    if (info.ssi_signo != SIGCHLD) return send(Signalled{static_cast<int>(info.ssi_signo), ends_job});
     std::string lines;
     if (const auto exited = worker_ ? worker_->reap(lines) : std::nullopt) {
       relay(lines);

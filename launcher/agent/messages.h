@@ -64,7 +64,8 @@ struct Exited {
 // Slurm may signal the tasks and not the batch script.
 struct Signalled {
   int signal;
-  REBATCH_MESSAGE(Signalled, signal)
+  bool ends_job;  // Slurm's SIGTERM; mpirun sends one too, when a rank has died
+  REBATCH_MESSAGE(Signalled, signal, ends_job)
 };
 
 // Coordinator to agent.
