@@ -5,6 +5,7 @@
 #include "common/command_line.h"
 #include "common/environment.h"
 #include "common/error.h"
+#include "launcher/slurm/batch_script.h"
 #include "launcher/torchrun/flags.h"
 #include "launcher/torchrun/node.h"
 
@@ -38,6 +39,7 @@ class Parser {
     } catch (const CLI::ParseError& error) {
       throw CLI::RuntimeError(app_.exit(error) == 0 ? 0 : kUsageStatus);
     }
+    options_.script.invocation = "rebatch torchrun " + shell_line(words);
     interpret(flags_, options_);
     return options_;
   }
@@ -75,7 +77,8 @@ class Parser {
   }
 
   void add_worker_flags() {
-    add("max-restarts", options_.job.max_restarts, "Restarts in all [0]")->check(CLI::NonNegativeNumber);
+    add("max-restarts", flags_.max_restarts, "Restarts in all [0; with a batch size, as for `run`]")
+        ->check(CLI::NonNegativeNumber);
     add("module", flags_.module, "The script is a module", "-m,");
     add("no-python", flags_.no_python, "The script is a program");
     add("run-path", flags_.run_path, "The script is a Python file, whatever other flags say");
@@ -115,7 +118,7 @@ class Parser {
     app_.add_option_function<std::string>("--host-memory", set_memory, "A limit for each node");
     app_.add_option("--checkpoints", options_.script.checkpoints, "A glob of the script's checkpoints");
     app_.add_option("--resume-flag", options_.script.resume_flag, "{resume} is this and the newest of them");
-    app_.add_flag("--cold", options_.cold, "No warm restarts");
+    app_.add_flag("--resumes-itself", options_.script.resumes_itself, "The script finds its own checkpoint");
   }
 
   // Python's argparse also takes any beginning that only one flag has.
@@ -156,10 +159,7 @@ class Parser {
 
   CLI::App app_{kSummary, "rebatch torchrun"};
   Flags flags_;
-  Options options_{.role = "default",
-                   .signal_names = "SIGTERM,SIGINT,SIGHUP,SIGQUIT",
-                   .job = {.max_restarts = 0, .grace = 30},
-                   .script = {.restarts_any_failure = true}};
+  Options options_{.role = "default", .signal_names = "SIGTERM,SIGINT,SIGHUP,SIGQUIT", .job = {.grace = 30}};
   double monitor_interval_ = 0;
   std::string start_method_;
 };

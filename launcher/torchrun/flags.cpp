@@ -114,6 +114,13 @@ std::vector<std::string> worker_command(const Flags& flags) {
   return command;
 }
 
+// Whoever gives a batch size wants it to shrink, which torchrun's default of no restart would prevent.
+void plan_restarts(const Flags& flags, Options& options) {
+  if (flags.max_restarts < 0 && (options.job.global_batch > 0 || options.job.micro_batch)) return;
+  options.job.max_restarts = std::max<std::int64_t>(flags.max_restarts, 0);
+  options.script.restarts_any_failure = true;
+}
+
 StreamChoice choose_streams(const char* flag, const std::string& text) {
   if (const auto choice = StreamChoice::parse(text)) return *choice;
   throw UserError("{} {} must be 0 (none), 1 (output), 2 (errors) or 3, or a list such as 0:1,1:2", flag,
@@ -157,6 +164,7 @@ void interpret(const Flags& flags, Options& options) {
   options.nodes = count_nodes(flags.nnodes);
   options.ranks_per_node = count_ranks(flags.nproc_per_node, options.nodes);
   options.signals = parse_signals(options.signal_names);
+  plan_restarts(flags, options);
   plan_meeting(flags, options);
   plan_logs(flags, options.logs);
 }

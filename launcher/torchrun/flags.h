@@ -18,6 +18,7 @@ struct Flags {
   std::int64_t master_port = 0;
   std::string local_addr;
 
+  std::int64_t max_restarts = -1;
   bool module = false;
   bool no_python = false;
   bool run_path = false;

@@ -48,7 +48,6 @@ struct Options {
   std::string signal_names;
   std::set<int> signals;
   bool virtual_local_rank = false;
-  bool cold = false;
   bool keeps_run = false;  // job.dir was given
   Logs logs;
 

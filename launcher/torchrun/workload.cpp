@@ -1,8 +1,9 @@
 #include "launcher/torchrun/workload.h"
 
+#include <fcntl.h>
+
 #include "common/environment.h"
 #include "common/error.h"
-#include "launcher/warm/standby.h"
 
 namespace rebatch::torchrun {
 namespace {
@@ -20,14 +21,15 @@ std::string gpu_of(std::int64_t local_rank) {
 
 TorchrunWorkload::TorchrunWorkload(const Options& options, fs::path logs)
     : ScriptWorkload(options.job, options.script), torchrun_(options), logs_(std::move(logs)) {
+  error_files_.resize(options.nodes * options.ranks_per_node);
+  check_world(std::ssize(error_files_));
   if (options.virtual_local_rank) gpu_of(options.ranks_per_node - 1);
 }
 
 std::optional<Json> TorchrunWorkload::prepare(agent::Start& start, const AttemptPlan& plan, const Seat& seat,
                                               const History& history) {
   ScriptWorkload::prepare(start, plan, seat, history);
-  first_attempt_ = first_attempt_.value_or(plan.number);
-  const std::int64_t attempt = plan.number - *first_attempt_;
+  const std::int64_t attempt = restarts();
   const std::string local_rank = std::to_string(seat.local_rank);
   for (std::size_t word = 1; word < start.argv.size(); ++word)
     start.argv[word] = substitute(start.argv[word], {{"local_rank", local_rank}});
@@ -39,7 +41,6 @@ std::optional<Json> TorchrunWorkload::prepare(agent::Start& start, const Attempt
   environment["TORCHELASTIC_ERROR_FILE"] = "";
   if (torchrun_.address) environment["MASTER_ADDR"] = *torchrun_.address;
   if (torchrun_.port && attempt == 0) environment["MASTER_PORT"] = std::to_string(*torchrun_.port);
-  if (torchrun_.cold) environment[warm::kSwitchVariable] = "0";
   if (torchrun_.virtual_local_rank) {
     environment["LOCAL_RANK"] = "0";
     environment["CUDA_VISIBLE_DEVICES"] = gpu_of(seat.local_rank);
@@ -54,8 +55,28 @@ std::optional<Json> TorchrunWorkload::prepare(agent::Start& start, const Attempt
     start.folder = folder / local_rank;
     environment["TORCHELASTIC_ERROR_FILE"] = folder / local_rank / "error.json";
   }
+  error_files_[seat.agent.rank] = environment["TORCHELASTIC_ERROR_FILE"];
   route_output(start, seat, folder);
   return std::nullopt;
+}
+
+Decision TorchrunWorkload::decide(const Situation& situation) {
+  Decision decision = ScriptWorkload::decide(situation);
+  if (decision.action == Decision::Action::kFail) hand_on_error_file(situation);
+  return decision;
+}
+
+// For a scheduler that started torchrun as torchrun starts a worker.
+void TorchrunWorkload::hand_on_error_file(const Situation& situation) const {
+  const auto target = env_text("TORCHELASTIC_ERROR_FILE");
+  const auto rank = situation.death.rank;
+  if (!target || !rank) return;
+  Json error = Json::parse(read_file(error_files_[*rank]).value_or(""), nullptr, false);
+  if (!error.contains("message")) return;
+  const auto& exit = situation.evidence->ranks[*rank].exit;
+  if (exit && error["message"].is_object()) error["message"]["errorCode"] = exit->status;
+  write_all(Fd(open(target->c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)).get(),
+            json_line(error));
 }
 
 void TorchrunWorkload::route_output(agent::Start& start, const Seat& seat, const fs::path& folder) const {

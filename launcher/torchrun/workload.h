@@ -14,13 +14,15 @@ class TorchrunWorkload : public ScriptWorkload {
   std::optional<Json> prepare(agent::Start& start, const AttemptPlan& plan, const Seat& seat,
                               const History& history) override;
   std::optional<SignalRules> signal_rules() const override { return SignalRules{torchrun_.signals}; }
+  Decision decide(const Situation& situation) override;
 
  private:
+  void hand_on_error_file(const Situation& situation) const;
   void route_output(agent::Start& start, const Seat& seat, const fs::path& folder) const;
 
   const Options& torchrun_;
   fs::path logs_;
-  std::optional<std::int64_t> first_attempt_;
+  std::vector<std::string> error_files_;  // of this attempt, by rank
 };
 
 }  // namespace rebatch::torchrun

@@ -56,7 +56,7 @@ pid_t Standby::start(const Command& command, SpawnOptions options) {
   }
   dismiss();
   socket_.reset();
-  const bool wanted = python && most_libraries_ > 0 && variable_of(command, kSwitchVariable) != "0";
+  const bool wanted = python && most_libraries_ > 0 && env_text("REBATCH_WARM") != "0";
   return wanted ? start_afresh(command, options) : spawn(command, options);
 }
 

@@ -14,9 +14,6 @@
 
 namespace rebatch::warm {
 
-// 0 turns warm restarts off.
-inline constexpr const char* kSwitchVariable = "REBATCH_WARM";
-
 class Standby {
  public:
   // Like spawn(), but forks the worker if it can. A warm worker has the options of the first.

@@ -53,7 +53,9 @@ class Library:
         look_up = environ_type.__getitem__
 
         def recording(environ: object, name: str | bytes) -> object:
-            self.read.add(os.fsdecode(name))
+            # A pass over all variables looks for a family of them, which depends_on() allows for.
+            if sys._getframe(1).f_code.co_name not in ("__iter__", "copy"):
+                self.read.add(os.fsdecode(name))
             return look_up(environ, name)
 
         environ_type.__getitem__ = recording
@@ -66,7 +68,8 @@ class Library:
             environ_type.__getitem__ = look_up
 
     def depends_on(self, variable: str) -> bool:
-        return variable in self.read or self.stage.may_read(variable)
+        family = variable.partition("_")[0].lower()  # TQDM_DISABLE is for tqdm
+        return variable in self.read or family in self.modules or self.stage.may_read(variable)
 
     def objection(self) -> str:
         """How importing it now would differ from what was done."""

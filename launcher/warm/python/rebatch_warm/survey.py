@@ -109,7 +109,7 @@ class Survey:
             self._add_stage(COMPILER)
 
     def plan(self) -> object:
-        return [vars(stage) for stage in self.stages]
+        return [(stage.name, stage.writes) for stage in self.stages]
 
     def _add_stage(self, name: str) -> None:
         stage = Stage(name, self._writes)
