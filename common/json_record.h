@@ -11,7 +11,9 @@ namespace rebatch {
 template <typename T>
 std::optional<T> parse_record(std::string_view json) {
   try {
-    return nlohmann::json::parse(json).get<T>();
+    const auto value = nlohmann::json::parse(json, nullptr, /*allow_exceptions=*/false);
+    if (value.is_discarded()) return std::nullopt;
+    return value.get<T>();
   } catch (const nlohmann::json::exception&) {
     return std::nullopt;
   }

@@ -32,7 +32,7 @@ bool calls_launcher(std::string_view script) {
     const auto words = split(line, ' ');
     for (std::size_t i = 0; i + 1 < words.size() && !words[i].starts_with('#'); ++i) {
       const bool is_launcher = words[i] == "rebatch" || words[i].ends_with("/rebatch");
-      if (is_launcher && (words[i + 1] == "run" || words[i + 1] == "torchrun")) return true;
+      if (is_launcher && words[i + 1] == "run") return true;
     }
   }
   return false;

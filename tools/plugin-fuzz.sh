@@ -16,5 +16,5 @@ while IFS= read -r seed; do
   count=$((count + 1))
   printf %s "${seed//|/$'\n'}" >"$build/corpus/seed-$count"
 done <tests/spank_plugin/parser_seeds.txt
-"$build/tests/plugin_fuzz" -max_total_time="${1:-60}" -verbosity=0 -print_final_stats=1 \
+"$build/tests/plugin_fuzz" -max_total_time="${1:-60}" -verbosity=0 -print_funcs=0 -print_final_stats=1 \
   -artifact_prefix="$build/" "$build/corpus"

@@ -11,13 +11,13 @@ cmake -G Ninja -B "$build" -DREBATCH_LAUNCHER=OFF -DREBATCH_TRAINERS=OFF -DREBAT
 cmake --build "$build" --target spank_rebatch plugin_tests
 "$build/tests/plugin_tests" --gtest_brief=1
 
-# Slurm is not instrumented, so the runtime is preloaded, and Slurm leaks, so leaks are left to the unit tests.
+# Slurm is not instrumented, so the runtimes are preloaded. Slurm leaks, so leaks are left to the unit tests.
 reports=$(mktemp -d)
 trap 'rm -rf "$reports"' EXIT
 chmod 1777 "$reports"
 status=0
 ASAN_OPTIONS=detect_leaks=0:log_path=$reports/asan UBSAN_OPTIONS=log_path=$reports/ubsan \
-  LD_PRELOAD=$(c++ -print-file-name=libasan.so) REBATCH_BUILD=$build \
+  LD_PRELOAD="$(c++ -print-file-name=libasan.so) libstdc++.so.6" REBATCH_BUILD=$build \
   .venv/bin/pytest --noconftest tests/spank_plugin --ignore tests/spank_plugin/test_plugin_launcher.py "$@" || status=$?
 if cat "$reports"/* 2>/dev/null; then exit 1; fi
 exit $status

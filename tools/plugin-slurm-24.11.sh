@@ -28,7 +28,7 @@ if [[ ! -f $root/etc/debian_version || -d $root/debootstrap ]]; then
   debootstrap --variant=minbase trixie "$root"
 fi
 mapfile -t packages < <(cat tools/packages/plugin.txt)
-packages+=(cmake g++ ninja-build pkgconf libfmt-dev libgmock-dev procps python3-pytest python3-pytest-timeout)
+packages+=(cmake g++ ninja-build pkgconf libfmt-dev libgmock-dev python3-pytest python3-pytest-timeout)
 if ! inside dpkg --status "${packages[@]}" &>/dev/null; then
   printf '#!/bin/sh\nexit 101\n' | install /dev/stdin "$root/usr/sbin/policy-rc.d" # start no daemon
   inside apt-get update

@@ -17,7 +17,7 @@ std::optional<PluginReport> find_plugin_report(const std::string& step_output, P
 std::chrono::seconds busy_gpus_delay();
 
 // If the plugin let this batch job in without its GPUs, puts it back in the queue and returns true.
-// Every command that runs a job asks first, since without GPUs it would fail or train on the CPU.
+// `rebatch run` asks first, since without GPUs it would fail or train on the CPU.
 bool requeue_if_gpus_are_busy();
 
 }  // namespace rebatch

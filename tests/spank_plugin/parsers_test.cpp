@@ -55,7 +55,7 @@ TEST(Reservation, AnImplausibleEntryCountsAsDamaged) {
 
 TEST(CallsLauncher, LooksAtCommandsAndNotComments) {
   EXPECT_TRUE(calls_launcher("#!/bin/sh\nexec '/opt/my tools/rebatch'\trun job.toml"));
-  EXPECT_TRUE(calls_launcher("rebatch torchrun train.py # go"));
+  EXPECT_TRUE(calls_launcher("rebatch run -- python train.py # go"));
   EXPECT_FALSE(calls_launcher("# rebatch run job.toml\npython train.py # or rebatch run"));
   EXPECT_FALSE(calls_launcher("rebatch status run\nrebatch-train run"));
 }
