@@ -237,7 +237,7 @@ void Attempt::on_message(std::int64_t rank, const Json& message) {
     ended_ = ended;
   } else if (const auto signalled = decode<agent::Signalled>(message)) {
     const int signal = signalled->signal;
-    if (signal == SIGUSR1 || signal == SIGUSR2 || signal == SIGTERM || step_.has_guests())
+    if (signal == SIGUSR1 || signal == SIGUSR2 || signalled->ends_job || step_.has_guests())
       launch_.take_signal(signal);
   } else if (decode<protocol::Confirm>(message)) {
     launch_.journal.sync();

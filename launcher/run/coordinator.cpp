@@ -1,5 +1,7 @@
 #include "launcher/run/coordinator.h"
 
+#include <csignal>
+
 #include "common/cgroup.h"
 #include "common/clock.h"
 #include "common/environment.h"
@@ -251,6 +253,14 @@ class Coordinator {
     step_.reset();
   }
 
+  // A job that ends by itself during a preemption's grace time counts as failed, and is not requeued.
+  void await_preemption() {
+    JobFields job = allocation_->fields().value_or(JobFields());
+    if (job["JobState"] != "RUNNING" || job["PreemptTime"].empty() || job["PreemptTime"] == "None") return;
+    console_.say("the job is preempted; waiting for Slurm to end it");
+    for (launch_.interruption.reset(); !launch_.interruption;) pause(60);
+  }
+
   int end(Ending ending, bool progress) {
     const bool waits_for_gpus = ending.delay.count() > 0;
     if (ending.requeue && !waits_for_gpus && !may_requeue(progress, history().barren_requeues)) {
@@ -269,6 +279,7 @@ class Coordinator {
     console_.say(ending.text + (ending.requeue ? "; going back to the queue" : ""));
     console_.quote(last_words_);
     if (allocation_ && ending.state == "interrupted") keep_job_output(*allocation_, job_.dir / "logs");
+    if (allocation_ && ending.status == 128 + SIGTERM) await_preemption();
     if (!ending.requeue) return ending.status;
     try {
       if (const std::string next = requeue(*allocation_, ending.delay); next != allocation_->id()) {
