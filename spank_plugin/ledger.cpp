@@ -42,7 +42,7 @@ void make_public_folder(const fs::path& path) {
 }
 
 fs::path make_trusted_folder(const fs::path& given) {
-  const fs::path path = given.has_filename() ? given : given.parent_path();
+  fs::path path = given.has_filename() ? given : given.parent_path();
   require_trusted_way(path.parent_path());
   make_public_folder(path);
   require_trusted(path, false);

@@ -63,7 +63,7 @@ std::string describe_each(const std::vector<Offer>& offers, Describe describe) {
 
 [[noreturn]] void refuse_for_now(const Need& need, const std::vector<Offer>& offers) {
   const auto room = [](const Offer& offer) {
-    const std::string left = format_size(std::max<Bytes>(0, offer.room));
+    std::string left = format_size(std::max<Bytes>(0, offer.room));
     if (offer.foreign == 0) return left;
     return fmt::format("{} ({} is held outside any reservation)", left, format_size(offer.foreign));
   };

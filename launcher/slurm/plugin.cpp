@@ -1,5 +1,7 @@
 #include "launcher/slurm/plugin.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <csignal>
 #include <sstream>
