@@ -29,6 +29,7 @@ TINY = {
     "train.precision": "fp32",
     "data.segment": 0.5,
     "data.stride": 1.0,
+    "data.pad": False,
     "model.hidden": 4,
     "model.depth": 2,
     "model.resample": 1,

@@ -5,6 +5,7 @@
 //   throw-RANK      TEXT: the next pass throws it
 //   nan             N: the next N passes of rank 0 give a loss that is not a number
 //   hog-validation  N: validating more than N examples at once takes a gigabyte, outside the allocator
+//   bad-validation  the validation loss is a hundred times too large
 //   slow            N: each pass takes N milliseconds longer
 //   disk-full       TEXT: writes to states whose path holds it fail halfway
 //   slow-disk       writes to states crawl
@@ -138,7 +139,7 @@ class FaultyModel : public Model {
       std::this_thread::sleep_for(std::chrono::seconds(60));
       write_all(STDERR_FILENO, hog);
     }
-    return real_->validation_loss(batch);
+    return real_->validation_loss(batch) * (standing_order("bad-validation") ? 100 : 1);
   }
 
   std::vector<Parameter> parameters() override { return real_->parameters(); }

@@ -49,7 +49,9 @@ class GuardedAllocator : public c10::Allocator {
 class CpuDevice : public Device {
  public:
   explicit CpuDevice(const DeviceRequest& request)
-      : request_(request), memory_(HostMemory::read(request.host_memory)) {
+      : request_(request),
+        memory_(HostMemory::read(request.host_memory)),
+        rank_{request.placement.local_world} {
     // Tensors may be freed until the process ends, so these two are never destroyed.
     GuardedAllocator::arena =
         new Arena(keyed_number(read_file("/proc/meminfo").value(), "MemTotal:").value() * kKiB);
@@ -71,10 +73,10 @@ class CpuDevice : public Device {
   }
 
   at::Tensor staging(std::int64_t count, bool owner) override {
-    staging_ = count * static_cast<Bytes>(sizeof(float));
+    rank_.staging = count * static_cast<Bytes>(sizeof(float));
     require_room(0);
     if (!owner) return {};
-    own_staging_ = staging_;
+    rank_.own_staging = rank_.staging;
     return resident_floats(count);
   }
 
@@ -88,13 +90,14 @@ class CpuDevice : public Device {
     if (now < next_measurement_) return;
     next_measurement_ = now + std::chrono::milliseconds(250);
     memory_ = HostMemory::read(request_.host_memory);
-    budget_ = pass_budget(memory_, request_.placement.local_world, staging_, own_staging_, arena().extent());
+    if (rank_.held_before_passes == 0) rank_.held_before_passes = memory_.held;
+    budget_ = pass_budget(memory_, rank_, arena().extent());
     if (request_.guard && arena().extent() > budget_) arena().release();
   }
 
   Bytes budget() const override { return budget_; }
-  Bytes limit() const override { return rank_share(memory_.limit, request_.placement.local_world, staging_); }
-  Bytes held() const override { return memory_.held - own_staging_; }
+  Bytes limit() const override { return rank_share(memory_.limit, rank_); }
+  Bytes held() const override { return memory_.held - rank_.own_staging; }
 
   std::string describe_limit() const override {
     return fmt::format("each of this node's {} ranks may use {} of its {} ({} is free now)",
@@ -154,8 +157,7 @@ class CpuDevice : public Device {
 
   DeviceRequest request_;
   HostMemory memory_;
-  Bytes staging_ = 0;
-  Bytes own_staging_ = 0;
+  RankMemory rank_;
   Bytes budget_ = 0;
   std::chrono::steady_clock::time_point next_measurement_;
 };

@@ -59,7 +59,7 @@ PassResult Passes::run(Batch batch, const std::function<at::Tensor(Batch)>& forw
 
 void Passes::wait_or_give_up(int failures, const std::string& what, Bytes need, const std::string& advice) {
   if (failures < kLastTries) {
-    std::this_thread::sleep_for(std::chrono::milliseconds(300) * failures);
+    std::this_thread::sleep_for(std::chrono::seconds(failures - 1));
     return device_.measure();
   }
   const char* raise = device_.oom_cause() == Cause::kDeviceOom

@@ -116,7 +116,7 @@ std::int64_t Stepper::smaller_after(const Miss& miss, Batch share, int failures)
   }
   // Trial passes: their gradients go when the step starts over.
   while (const auto size = sizer_.probe(miss.micro, device_.budget())) {
-    if (!learn_from(share.first(*size), plan_.global).fitted) break;
+    learn_from(share.first(*size), plan_.global);
   }
   device_.measure();
   return sizer_.shrunk(miss.micro, device_.budget(), failures);
@@ -132,10 +132,12 @@ void Stepper::resize(std::int64_t proposal, const std::optional<Miss>& miss) {
   protocol::Resized resized{from, micro_, "", "memory is free again"};
   if (miss) {
     resized.cause = cause_name(device_.oom_cause());
-    resized.reason = fmt::format(
-        "an allocation failed on rank {} in step {} ({} examples need {} or more; the budget is {})",
-        placement.rank, state_.step() + 1, miss->micro,
-        format_size(std::max(sizer_.predicted(miss->micro), miss->need)), format_size(device_.budget()));
+    resized.reason =
+        fmt::format("an allocation failed on rank {} in step {}", placement.rank, state_.step() + 1);
+    if (const Bytes need = sizer_.predicted(miss->micro); need > device_.budget()) {
+      resized.reason += fmt::format(" ({} examples need about {}, and {} is left for them)", miss->micro,
+                                    format_size(need), format_size(device_.budget()));
+    }
   }
   channel_.send(resized);
 }

@@ -118,20 +118,13 @@ Gradient Trainer::finite_gradient(Batch share, std::int64_t step) {
 }
 
 std::string Trainer::describe_examples(std::int64_t step) const {
-  std::set<std::string> all;
-  std::set<std::string> broken;
+  std::set<std::string> files;
   for (std::int64_t position = 0; position < sampler_.batch_size(step); ++position) {
-    const std::int64_t index = sampler_.example(step, position);
-    all.insert(data_.training->describe(index));
-    for (const at::Tensor& tensor : data_.training->read(index)) {
-      if (!tensor.isfinite().all().item<bool>()) broken.insert(data_.training->describe(index));
-    }
+    files.insert(data_.training->describe(sampler_.example(step, position)));
   }
-  if (!broken.empty())
-    return fmt::format("These hold values that are not finite; mend them:\n  {}", fmt::join(broken, "\n  "));
   return fmt::format(
-      "Lower train.learning_rate, use train.precision = \"fp32\", or look at the step's files:\n  {}",
-      fmt::join(all, "\n  "));
+      "Lower train.learning_rate, use train.precision = \"fp32\", or look at the step's files:\n{}",
+      fmt::join(files, "\n"));
 }
 
 std::future<std::vector<Example>> Trainer::load_share(std::int64_t step) const {

@@ -12,8 +12,10 @@ namespace {
 constexpr Bytes kNodeReserve = 64 * kMiB;
 // An agent and MPI's buffers.
 constexpr Bytes kRankReserve = 8 * kMiB;
-// What a pass takes outside the allocator: kernels compiled on first use, and the next step's examples.
-constexpr Bytes kPassSlack = 16 * kMiB;
+// What the first pass takes outside the allocator, mostly for kernels that are compiled on first use.
+constexpr Bytes kFirstPassReserve = 20 * kMiB;
+// The next step's examples, and what else comes and goes between two measurements.
+constexpr Bytes kPassSlack = 4 * kMiB;
 
 }  // namespace
 
@@ -35,14 +37,15 @@ HostMemory HostMemory::read(std::optional<Bytes> job_limit) {
   return memory;
 }
 
-Bytes rank_share(Bytes limit, int local_world, Bytes staging) {
-  return (limit - limit / 50 - kNodeReserve - staging) / local_world - kRankReserve;
+Bytes rank_share(Bytes limit, const RankMemory& rank) {
+  return (limit - limit / 50 - kNodeReserve - rank.staging) / rank.local_world - kRankReserve;
 }
 
-Bytes pass_budget(const HostMemory& memory, int local_world, Bytes staging, Bytes own_staging, Bytes arena) {
-  const Bytes fixed = std::max<Bytes>(memory.held - own_staging - arena, 0);
-  const Bytes by_limit = rank_share(memory.limit, local_world, staging) - fixed;
-  const Bytes by_neighbours = arena + (memory.available - kNodeReserve) / local_world;
+Bytes pass_budget(const HostMemory& memory, const RankMemory& rank, Bytes arena) {
+  const Bytes fixed =
+      std::max(memory.held - arena, rank.held_before_passes + kFirstPassReserve) - rank.own_staging;
+  const Bytes by_limit = rank_share(memory.limit, rank) - fixed;
+  const Bytes by_neighbours = arena + (memory.available - kNodeReserve) / rank.local_world;
   return std::max<Bytes>(std::min(by_limit, by_neighbours) - kPassSlack, 0);
 }
 

@@ -15,10 +15,18 @@ struct HostMemory {
   static HostMemory read(std::optional<Bytes> job_limit);
 };
 
-// One rank's part of the limit, after what the launcher, the kernel and `staging` (one per node) need.
-Bytes rank_share(Bytes limit, int local_world, Bytes staging);
+// What one rank knows of its own part.
+struct RankMemory {
+  int local_world;
+  Bytes staging = 0;      // one buffer for the node
+  Bytes own_staging = 0;  // all of it, or none
+  Bytes held_before_passes = 0;
+};
 
-// What a rank's passes may use. `arena` of `memory.held` is theirs already, and `own_staging` is the node's.
-Bytes pass_budget(const HostMemory& memory, int local_world, Bytes staging, Bytes own_staging, Bytes arena);
+// One rank's part of the limit, after what the launcher, the kernel and staging need.
+Bytes rank_share(Bytes limit, const RankMemory& rank);
+
+// What a rank's passes may use. `arena` of `memory.held` is theirs already.
+Bytes pass_budget(const HostMemory& memory, const RankMemory& rank, Bytes arena);
 
 }  // namespace rebatch

@@ -37,14 +37,26 @@ std::int64_t Sizer::largest_fit(std::int64_t most, Bytes budget) const {
   return micro;
 }
 
-// One group first. Then as many as fit even if nothing in that pass was fixed, which makes the line long.
-std::optional<std::int64_t> Sizer::probe(std::int64_t micro, Bytes budget) const {
+// One group first, and then as many as fit even if nothing in that pass was fixed. A short line predicts
+// badly, so further trials close in on the size that it predicts.
+std::int64_t Sizer::next_trial(std::int64_t micro, Bytes budget) const {
   const std::int64_t group = plan_.group;
-  if (micro <= 2 * group) return std::nullopt;
-  if (!peaks_.contains(group)) return peaks_.size() < 2 ? std::optional(group) : std::nullopt;
-  if (peaks_.size() > 1) return std::nullopt;
-  const std::int64_t safe = budget / std::max<Bytes>(peaks_.at(group), 1);
-  return std::clamp<std::int64_t>(safe, 2, (micro - 1) / group) * group;
+  if (peaks_.size() < 2 && !peaks_.contains(group)) return group;
+  if (peaks_.size() < 2) {
+    const std::int64_t safe = budget / std::max<Bytes>(peaks_.at(group), 1);
+    return std::clamp<std::int64_t>(safe, 2, (micro - 1) / group) * group;
+  }
+  const std::int64_t largest = peaks_.rbegin()->first;
+  const std::int64_t fit = largest_fit(micro - 1, budget);
+  const bool line_has_failed = needs_.size() > 1;
+  const std::int64_t next = line_has_failed ? (largest + fit + 1) / 2 : largest * 3 / 2;
+  return next < fit || (line_has_failed && largest < fit) ? (next + group - 1) / group * group : 0;
+}
+
+std::optional<std::int64_t> Sizer::probe(std::int64_t micro, Bytes budget) const {
+  const std::int64_t size = micro > 2 * plan_.group ? next_trial(micro, budget) : 0;
+  if (size == 0 || peaks_.contains(size) || needs_.contains(size)) return std::nullopt;
+  return size;
 }
 
 std::int64_t Sizer::shrunk(std::int64_t micro, Bytes budget, int failures) const {

@@ -30,6 +30,7 @@ class Sizer {
   Bytes predicted(std::int64_t micro) const;
 
  private:
+  std::int64_t next_trial(std::int64_t micro, Bytes budget) const;
   std::int64_t largest_fit(std::int64_t most, Bytes budget) const;
 
   BatchPlan plan_;

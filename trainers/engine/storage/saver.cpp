@@ -74,6 +74,7 @@ bool Saver::keep_if_best(double valid_loss) {
 }
 
 void Saver::enqueue(Kind kind, std::optional<double> valid_loss) {
+  const auto start = Clock::now();
   const std::lock_guard lock(mutex_);
   // A slow disk may delay a checkpoint's step, and never a snapshot's.
   if (kind == Kind::kSnapshot && !tasks_.empty()) return;
@@ -92,6 +93,7 @@ void Saver::enqueue(Kind kind, std::optional<double> valid_loss) {
   if (kind != Kind::kBest) last_save_ = Clock::now();
   if (kind == Kind::kCheckpoint) last_checkpoint_ = last_save_;
   changed_.notify_all();
+  stall_ += seconds_since(start);
 }
 
 void Saver::wait_for_copies() {
