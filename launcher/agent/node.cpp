@@ -24,10 +24,11 @@ std::string owner_of(int pid) {
 
 // In the order in which CUDA numbers them for a worker.
 std::vector<Gpu> visible_among(const std::vector<Gpu>& gpus) {
-  const auto names = env_text("CUDA_VISIBLE_DEVICES");
-  if (!names) return gpus;
+  // An empty list hides them all.
+  const char* names = std::getenv("CUDA_VISIBLE_DEVICES");
+  if (names == nullptr) return gpus;
   std::vector<Gpu> visible;
-  std::istringstream list(*names);
+  std::istringstream list(names);
   for (std::string name; std::getline(list, name, ',');) {
     std::copy_if(gpus.begin(), gpus.end(), std::back_inserter(visible), [&](const Gpu& gpu) {
       return name == std::to_string(gpu.index) || (!name.empty() && gpu.uuid.starts_with(name));

@@ -9,9 +9,11 @@ namespace {
 
 using Samples = std::span<const MemoryTrace::Sample>;
 
+bool holds_less(const MemoryTrace::Sample& a, const MemoryTrace::Sample& b) { return a.held < b.held; }
+
 MemoryTrace::Sample median_of(Samples samples) {
   std::vector sorted(samples.begin(), samples.end());
-  std::sort(sorted.begin(), sorted.end(), [](auto& a, auto& b) { return a.held < b.held; });
+  std::sort(sorted.begin(), sorted.end(), holds_less);
   return sorted[sorted.size() / 2];
 }
 
@@ -34,6 +36,8 @@ void MemoryTrace::add(const Sample& sample) {
 std::optional<Growth> MemoryTrace::steady_growth() const {
   constexpr std::size_t kParts = 4;
   constexpr double kLeastRise = 0.05;
+  constexpr double kLeastSeconds = 1;
+  constexpr double kLongestStep = 30;
   // From the first step, if the script prints its steps.
   auto first = std::find_if(samples_.begin(), samples_.end(), [](auto& sample) { return sample.step; });
   if (first == samples_.end()) first = samples_.begin() + std::ssize(samples_) / 4;
@@ -51,8 +55,16 @@ std::optional<Growth> MemoryTrace::steady_growth() const {
   const auto rise = static_cast<double>(late.held - early.held);
   if (rise < kLeastRise * static_cast<double>(late.held)) return std::nullopt;
   for (std::size_t part = 1; part < kParts; ++part) {
+    // Memory also climbs for a while within one step, as its pages are filled.
+    const bool same_step = levels[part].step == levels[part - 1].step;
+    if (same_step && late.seconds - early.seconds < (late.step ? kLongestStep : kLeastSeconds))
+      return std::nullopt;
     if (static_cast<double>(levels[part].held - levels[part - 1].held) < rise / 10) return std::nullopt;
   }
+  // A leak creeps up to the limit; a batch leaps there.
+  const Samples start = life.first(life.size() / kParts);
+  const Bytes early_peak = std::max_element(start.begin(), start.end(), holds_less)->held;
+  if (static_cast<double>(life.back().held - early_peak) > 2 * rise) return std::nullopt;
 
   Growth growth{life.front().held, life.back().held, rise / (late.seconds - early.seconds)};
   const bool counts_up =

@@ -34,8 +34,9 @@ std::string host_leak(const AttemptEvidence& evidence) {
 }
 
 std::string loader_evidence(const RankEvidence& fullest, std::string_view output) {
+  // Idle forks already count for their share of the parent's pages, so little proves nothing.
   const Bytes beside = fullest.peak_memory - fullest.largest_at_peak;
-  if (beside > 0 && beside >= fullest.peak_memory / 3) {
+  if (beside > 0 && beside >= fullest.peak_memory / 2) {
     return fmt::format("data-loader workers or other child processes held at least {} of a rank's {}",
                        format_size(beside), format_size(fullest.peak_memory));
   }
@@ -92,7 +93,6 @@ Symptoms find_symptoms(const Death& death, const AttemptEvidence& evidence) {
   const RankEvidence& fullest =
       *std::max_element(evidence.ranks.begin(), evidence.ranks.end(),
                         [](auto& a, auto& b) { return a.peak_memory < b.peak_memory; });
-  symptoms.peak = fullest.peak_memory;
   if (death.cause == Cause::kHostOom) {
     symptoms.leak = host_leak(evidence);
     symptoms.loaders = loader_evidence(fullest, output);

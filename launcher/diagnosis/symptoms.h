@@ -10,7 +10,6 @@ namespace rebatch {
 struct Symptoms {
   Activity activity = Activity::kUnknown;
   bool from_traceback = false;  // and not merely from the last line
-  Bytes peak = 0;               // of a rank's host memory
   std::string leak;
   std::string loaders;
   std::string strangers;

@@ -23,8 +23,8 @@ Decision restart_unchanged(const Situation& now) {
   const double delay =
       now.futile_restarts == 0 ? 0 : std::min(std::exp2(now.futile_restarts - 2), kLongestDelay);
   return {Action::kRestart, now.sizes,
-          fmt::format("restarting{} at the same micro-batch ({})",
-                      delay > 0 ? fmt::format(" in {} s", delay) : "", now.sizes.micro),
+          fmt::format("restarting{}{}", delay > 0 ? fmt::format(" in {} s", delay) : "",
+                      now.has_batch ? fmt::format(" at the same micro-batch ({})", now.sizes.micro) : ""),
           delay};
 }
 

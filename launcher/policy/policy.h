@@ -19,6 +19,7 @@ struct Situation {
   std::optional<Bytes> host_limit;
   Bytes host_peak;  // the most that a node's workers were seen to hold
   std::int64_t ranks_left = 0;
+  bool has_batch = true;  // a script may have none that the launcher knows of
   const AttemptEvidence* evidence = nullptr;
 };
 

@@ -196,9 +196,10 @@ class Coordinator {
     const BatchPlan plan = batch_plan();
     layout_ =
         attempt.evidence().lost_nodes.empty() ? layout_ : layout_.without(attempt.evidence().lost_nodes);
-    const Decision decision = workload_.decide(
-        {death, previous_death_, plan, sizes_, futile_restarts_, job_.max_restarts, std::ssize(layout_.nodes),
-         min_nodes_, attempt.host_limit(), attempt.host_peak(), layout_.world, &attempt.evidence()});
+    const Decision decision =
+        workload_.decide({death, previous_death_, plan, sizes_, futile_restarts_, job_.max_restarts,
+                          std::ssize(layout_.nodes), min_nodes_, attempt.host_limit(), attempt.host_peak(),
+                          layout_.world, history().global_batch > 0, &attempt.evidence()});
     if (decision.sizes == sizes_) ++futile_restarts_;
     sizes_ = decision.sizes;
     previous_death_ = death;

@@ -153,14 +153,13 @@ Remedy remedy_for(const std::vector<Trial>& trials, const BatchPlan& plan, const
   const Symptoms& symptoms = last.symptoms;
   if (last.progress && !symptoms.leak.empty()) {
     return {{Action::kRestart, last.sizes,
-             fmt::format("{}; the script makes progress, so restarting at the same micro-batch ({})",
-                         symptoms.leak, last.sizes.micro)}};
+             fmt::format("{}; the script makes progress, so restarting with the same batch", symptoms.leak)}};
   }
   if (last.progress && !symptoms.fragmentation.empty() && levers.allocator) {
-    return {{Action::kRestart, last.sizes,
-             fmt::format("{}; restarting at the same micro-batch ({}) with expandable segments",
-                         symptoms.fragmentation, last.sizes.micro)},
-            true};
+    return {
+        {Action::kRestart, last.sizes,
+         fmt::format("{}; restarting with the same batch and expandable segments", symptoms.fragmentation)},
+        true};
   }
 
   const std::string innocence = batch_is_innocent(trials);

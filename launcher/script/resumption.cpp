@@ -13,7 +13,6 @@ std::vector<ScriptCheckpoint> Resumption::find() const {
 std::vector<std::string> Resumption::choose() {
   if (has_new_checkpoint()) given_up_.reset();
   known_ = find();
-  chosen_at_ = fs::file_time_type::clock::now();
   if (!options_.resume_flag) return {};
 
   std::vector<std::string> lines;
@@ -55,8 +54,11 @@ bool Resumption::is_being_written() const {
          fs::file_time_type::clock::now() - now.front().written < kLongestPause;
 }
 
-std::optional<fs::path> Resumption::stray() const {
-  return options_.resume_flag && find().empty() ? find_stray_checkpoint(".", chosen_at_) : std::nullopt;
+std::optional<fs::path> Resumption::stray(double seconds) const {
+  if (!options_.resume_flag || !find().empty()) return std::nullopt;
+  const auto span =
+      std::chrono::duration_cast<fs::file_time_type::duration>(std::chrono::duration<double>(seconds));
+  return find_stray_checkpoint(".", fs::file_time_type::clock::now() - span);
 }
 
 std::optional<std::string> Resumption::fall_back() {

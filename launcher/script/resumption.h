@@ -21,8 +21,9 @@ class Resumption {
   // Since choose().
   bool has_new_checkpoint() const;
   bool is_being_written() const;
-  // If nothing matches the pattern: a checkpoint that the script seems to have written elsewhere.
-  std::optional<fs::path> stray() const;
+  // If nothing matches the pattern: a checkpoint that the script seems to have written elsewhere in
+  // the last `seconds`.
+  std::optional<fs::path> stray(double seconds) const;
 
   // Gives the chosen checkpoint up. Returns the one before it, unless that is what has just been tried.
   std::optional<std::string> fall_back();
@@ -32,7 +33,6 @@ class Resumption {
 
   const ScriptOptions& options_;
   std::vector<ScriptCheckpoint> known_;
-  fs::file_time_type chosen_at_;
   std::optional<ScriptCheckpoint> chosen_;
   std::optional<ScriptCheckpoint> given_up_;
 };

@@ -2,6 +2,7 @@
 
 #include <csignal>
 
+#include "common/clock.h"
 #include "common/environment.h"
 #include "common/error.h"
 #include "launcher/job/fits.h"
@@ -58,15 +59,17 @@ bool ScriptWorkload::is_finished(const History& history) const {
 }
 
 std::vector<std::string> ScriptWorkload::begin(const AttemptPlan& plan, const History& history) {
-  const bool requeued = restarts_ == 0 && env_integer("SLURM_RESTART_COUNT") > 0 && !history.attempts.empty();
-  if (requeued && !can_resume() && !options_.restarts_any_failure &&
-      history.attempts.back().seconds > options_.restart_window) {
-    throw UserError(
-        "Slurm has requeued this job, but the script has no declared way to resume, and a start from nothing "
-        "could "
-        "overwrite its results. To start it all the same, submit the job again");
+  // A successor job has no restart count.
+  const bool requeued = env_integer("SLURM_RESTART_COUNT") > 0 || history.barren_requeues > 0;
+  if (requeued && restarts_ == 0 && !history.attempts.empty() && !options_.restarts_any_failure) {
+    const AttemptRecord& last = history.attempts.back();
+    if (const auto danger = danger_to_results(last.started, last.seconds)) {
+      throw UserError("the job was requeued, but {}. To start from nothing all the same, submit it again",
+                      *danger);
+    }
   }
   plan_ = plan;
+  began_ = unix_time();
   std::vector<std::string> lines = resumption_.choose();
   if (levers_.micro && restarts_ == 0) {
     lines.insert(
@@ -127,14 +130,15 @@ bool ScriptWorkload::heeds_warning(int signal) const {
 
 bool ScriptWorkload::review(const AttemptEvidence& evidence) {
   const Position before = std::exchange(position_, last_position(output_of({}, evidence)));
-  const bool counts = position_ != Position();
+  const bool long_lived = evidence.seconds > options_.restart_window;
+  const bool same_step = position_.step && position_ == before;
   if (!can_resume()) {
     progress_ = false;
   } else if (options_.checkpoints) {
     // Some scripts write a checkpoint as they start, however often they then die at one step.
-    progress_ = resumption_.has_new_checkpoint() && !(counts && position_ == before);
+    progress_ = resumption_.has_new_checkpoint() && (long_lived || !same_step);
   } else {
-    progress_ = counts ? position_ > furthest_ : evidence.seconds > options_.restart_window;
+    progress_ = position_ > furthest_ || (long_lived && !same_step);
   }
   furthest_ = std::max(furthest_, position_);
   return progress_;
@@ -205,24 +209,26 @@ std::optional<Decision> ScriptWorkload::after_failed_load(const Situation& now) 
                   seen + "; stopping, since a start from further back could cost its results"};
 }
 
-Decision ScriptWorkload::unless_results_are_at_stake(Decision decision, const Situation& now) const {
-  if (decision.action == Decision::Action::kFail || now.evidence->seconds <= options_.restart_window)
-    return decision;
-  const auto stray = resumption_.stray();
-  if (can_resume() && !stray) return decision;
+std::optional<std::string> ScriptWorkload::danger_to_results(double began, double seconds) const {
+  if (seconds <= options_.restart_window) return std::nullopt;
+  const auto stray = resumption_.stray(unix_time() - began);
+  if (can_resume() && !stray) return std::nullopt;
+  return (stray ? fmt::format("the script wrote {}, and nothing matches {}", stray->string(),
+                              *options_.checkpoints)
+                : "the script has no declared way to resume (--checkpoints and --resume-flag, or "
+                  "--resumes-itself)") +
+         ", so a restart could overwrite its results";
+}
 
+Decision ScriptWorkload::unless_results_are_at_stake(const Decision& decision, const Situation& now) const {
+  const auto danger = danger_to_results(began_, now.evidence->seconds);
+  if (decision.action == Decision::Action::kFail || !danger) return decision;
   AttemptPlan next = plan_;
   next.sizes = decision.sizes;
-  decision.action = Decision::Action::kFail;
-  decision.reason = fmt::format(
-      "{}, so a restart could overwrite the results of {}, and rebatch stops. This goes on, from nothing:\n  "
-      "  {}\n"
-      "  and runs:\n    {}",
-      stray
-          ? fmt::format("the script wrote {}, but nothing matches {}", stray->string(), *options_.checkpoints)
-          : "the script has no declared way to resume (--checkpoints and --resume-flag, or --resumes-itself)",
-      format_duration(now.evidence->seconds), options_.invocation, shell_line(command_for(next)));
-  return decision;
+  return {Decision::Action::kFail, decision.sizes,
+          fmt::format("{}; stopping after {}. This goes on, from nothing:\n    {}\n  and runs:\n    {}",
+                      *danger, format_duration(now.evidence->seconds), options_.invocation,
+                      shell_line(command_for(next)))};
 }
 
 }  // namespace rebatch

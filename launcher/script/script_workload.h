@@ -43,7 +43,9 @@ class ScriptWorkload : public Workload {
   Decision after_memory_ran_out(const Situation& now);
   std::optional<Decision> after_failed_load(const Situation& now);
   Decision for_cause(const Situation& now);
-  Decision unless_results_are_at_stake(Decision decision, const Situation& now) const;
+  // Why the work of an attempt that began then, and lasted so long, must not be followed by a restart.
+  std::optional<std::string> danger_to_results(double began, double seconds) const;
+  Decision unless_results_are_at_stake(const Decision& decision, const Situation& now) const;
 
   const Job& job_;
   ScriptOptions options_;
@@ -54,6 +56,7 @@ class ScriptWorkload : public Workload {
 
   // Of the last attempt.
   AttemptPlan plan_{};
+  double began_ = 0;
   Position position_;
   bool progress_ = false;
 
