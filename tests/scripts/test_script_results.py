@@ -1,0 +1,197 @@
+"""No restart may cost a script its results."""
+
+import os
+import shlex
+import signal
+import zipfile
+
+import pytest
+from runs import wait_for
+from script_runs import LIMITED, SIZES
+
+GROWS_AT_STEP_3 = "for step in steps(5): need(args.batch * 10 if step >= 3 else 0)"
+NO_RESUME = {"flags": ("--global-batch", 16), "arguments": SIZES}
+
+
+def age(script, *paths):
+    """Oldest first."""
+    for second, path in enumerate(paths):
+        for part in (script.folder / path, *(script.folder / path).glob("*")):
+            os.utime(part, (second, second))
+
+
+def test_a_script_resumes_smaller_with_exactly_its_global_batch(script):
+    script.write(GROWS_AT_STEP_3, flags=("--global-batch", 42, *script.flags[2:])).run(*LIMITED)
+    assert script.starts("batch") == [42, 21, 7]
+    assert script.starts("accumulate") == [1, 2, 6]
+    assert script.starts("resume") == [None, "out/2.pt", "out/2.pt"]
+    assert script.causes() == ["host-oom", "host-oom", None]
+
+
+def test_the_next_launch_keeps_the_size_that_fitted(script):
+    script.write(GROWS_AT_STEP_3 + "\nsys.exit(ATTEMPT == 1)").run(*LIMITED, status=1)
+    script.run(*LIMITED)
+    assert script.starts("batch") == [16, 8, 8]
+
+
+def test_a_checkpoint_that_kills_its_reader_gives_way_to_the_one_before(script):
+    script.put("out/9.pt", "9")
+    script.put("out/10.pt", "{torn")
+    said = script.write("list(steps(11))").run()
+    assert script.starts("resume") == ["out/10.pt", "out/9.pt"]
+    assert "died loading out/10.pt, so trying out/9.pt" in said
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_there_is_no_second_step_back_and_no_start_from_nothing(script, count):
+    for step in range(count):
+        script.put(f"out/{step}.pt", "{torn")
+    script.write("list(steps(5))").run(status=1)
+    assert script.starts("resume") == [f"out/{step}.pt" for step in reversed(range(count))][:2]
+
+
+def test_an_error_in_training_is_not_blamed_on_the_checkpoint(script):
+    script.put("out/1.pt", "1")
+    script.put("out/2.pt", "2")
+    said = script.write("for step in steps(9, save_every=99): 1 / (step - 6)").run(status=1)
+    assert script.starts("resume") == ["out/2.pt"]
+    assert "error in the program" in said
+
+
+def test_unfinished_checkpoints_are_skipped_by_name(script):
+    script.put("out/checkpoint-1/trainer_state.json", "{}")
+    script.put("out/checkpoint-2/model.safetensors", "half")
+    script.put("out/checkpoint-3")
+    with zipfile.ZipFile(script.folder / "out/checkpoint-4", "w") as archive:
+        archive.writestr("data.pkl", "x" * 1000)
+    os.truncate(script.folder / "out/checkpoint-4", 500)
+    age(script, *(f"out/checkpoint-{step}" for step in range(1, 5)))
+    said = script.write("").run("--set", "script.checkpoints=out/checkpoint-*")
+    assert script.starts("resume") == ["out/checkpoint-1"]
+    for line in ("2: it has no trainer_state.json", "3: it is empty", "4: it is cut short"):
+        assert f"skipping out/checkpoint-{line}" in said
+
+
+def test_newest_goes_by_time_and_not_by_name(script):
+    script.put("out/last.pt", "1")
+    script.put("out/best.pt", "1")
+    age(script, "out/last.pt", "out/best.pt")
+    script.write("").run()
+    assert script.starts("resume") == ["out/best.pt"]
+
+
+def test_an_only_checkpoint_that_is_unfinished_stops_the_run(script):
+    script.put("out/1.pt")
+    assert "no whole checkpoint matches out/*.pt" in script.write("").run(status=1)
+    assert script.starts("resume") == []
+
+
+def test_a_checkpoint_that_has_gone_stops_the_run(script):
+    script.put("out/1.pt", "1")
+    assert "out/1.pt is gone" in script.write("os.remove(args.resume); os.kill(os.getpid(), 9)").run(status=1)
+
+
+def test_a_rank_may_finish_its_checkpoint_when_another_dies(script):
+    script.write(
+        """
+        import zipfile
+        if ATTEMPT == 0 and RANK == 1:
+            wait_until(lambda: Path("begun").exists())
+            os.kill(os.getpid(), 9)
+        elif ATTEMPT == 0:
+            os.mkdir("out")
+            with zipfile.ZipFile("out/last.pt", "w") as archive:
+                for part in range(20):
+                    archive.writestr(str(part), hold(0.1))
+                    Path("begun").touch()
+                    time.sleep(0.05)
+            time.sleep(600)
+        else:
+            assert len(zipfile.ZipFile(args.resume).namelist()) == 20
+        """
+    ).run("--ranks", 2)
+    assert script.causes() == ["killed", None]
+
+
+def test_a_script_that_cannot_resume_is_restarted_only_while_young(script):
+    script.write(GROWS_AT_STEP_3, **NO_RESUME)
+    said = script.run(*LIMITED, "--set", "script.restart_window=0", status=1)
+    assert script.starts("batch") == [16]
+    assert "no declared way to resume" in said and "train.py --batch 8 --accumulate 2" in said
+
+    (line,) = (line for line in said.splitlines() if " run --dir " in line)
+    assert script.call(*shlex.split(line)).returncode == 0
+    assert script.starts("batch") == [16, 8]
+
+
+def test_a_young_script_is_restarted_from_nothing(script):
+    script.write(GROWS_AT_STEP_3, **NO_RESUME).run(*LIMITED)
+    assert script.starts("batch") == [16, 8]
+
+
+@pytest.mark.parametrize(("save_every", "status"), [(1, 1), (99, 0)])
+def test_a_pattern_that_misses_the_checkpoints_is_no_way_to_resume(script, save_every, status):
+    script.write(f"for step in steps(5, {save_every}): need(args.batch * 10 * (step > 2)); time.sleep(0.05)")
+    settings = ("--set", "script.restart_window=0", "--set", "script.checkpoints=output/*.pt")
+    said = script.run(*LIMITED, *settings, status=status)
+    assert ("and nothing matches output/*.pt" in said) == bool(status)
+
+
+SAVES_SLOWLY_ON = """
+    import signal
+    def on_signal(*_):
+        time.sleep(1)
+        save(7)
+        sys.exit(0)
+    signal.signal(signal.{}, on_signal)
+    Path("ready").touch()
+    time.sleep(600)
+"""
+
+
+def signal_when_ready(script, number, *flags):
+    script.start(*flags)
+    wait_for(lambda: script.has("ready"), "the script to start")
+    script.launcher.send_signal(number)
+
+
+@pytest.mark.parametrize(
+    ("number", "flags", "saves"),
+    [
+        (signal.SIGTERM, (), True),
+        (signal.SIGINT, (), True),
+        (signal.SIGTERM, ("--set", "run.grace=0.1"), False),
+        (signal.SIGUSR1, ("--warning-signal", "USR1"), True),
+        (signal.SIGUSR2, ("--warning-signal", "USR2"), True),
+    ],
+)
+def test_a_signal_is_passed_on_with_time_to_save(script, number, flags, saves):
+    signal_when_ready(script.write(SAVES_SLOWLY_ON.format(number.name)), number, *flags)
+    script.finish(128 + number)
+    assert script.has("out/7.pt") == saves
+    assert script.status()["state"] == "interrupted"
+    script.assert_no_process_left()
+
+
+@pytest.mark.parametrize("number", [signal.SIGUSR1, signal.SIGUSR2])
+def test_a_warning_does_not_harm_a_script_that_did_not_ask_for_it(script, number):
+    script.write('Path("ready").touch(); wait_until(Path("sent").exists); time.sleep(0.5)')
+    signal_when_ready(script, number)
+    # Some sites signal every process of the job.
+    for pid in script.processes():
+        script.kill(pid, number)
+    script.put("sent")
+    script.finish()
+    assert script.causes() == [None]
+
+
+def test_with_a_timeout_silence_is_a_hang(script):
+    script.write("for step in steps(3): time.sleep(600 if step == 2 and ATTEMPT == 0 else 0)")
+    assert "no rank has printed anything" in script.run("--hang-timeout", 4)
+    assert script.causes() == ["hang", None]
+    assert script.starts("batch") == [16, 16]
+
+
+def test_a_checkpoint_that_is_only_rewritten_is_no_progress(script):
+    script.write('save(1); print("step 1"); os.kill(os.getpid(), 9)')
+    assert "without progress" in script.run("--set", "run.max_restarts=1", status=1)
