@@ -1,7 +1,6 @@
 import os
 
 import pytest
-
 from runs import Project, mix_pairs
 
 

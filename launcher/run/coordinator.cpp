@@ -86,10 +86,13 @@ class Coordinator {
 
   // What fitted before holds only as long as the job and its memory are the same.
   Sizes first_sizes() const {
-    if (history().resources == resources()) return history().sizes;
-    if (const auto recalled = job_.micro_batch ? std::nullopt : recall_fit(resources())) return *recalled;
     const std::int64_t micro = batch_plan().within(job_.micro_batch.value_or(batch_plan().global));
-    return {micro, micro, job_.eval_batch.value_or(micro), workload_.first_workers()};
+    std::optional<Sizes> known = job_.micro_batch ? std::nullopt : recall_fit(resources());
+    if (history().resources == resources()) known = history().sizes;
+    if (!known) return {micro, micro, job_.eval_batch.value_or(micro), workload_.first_workers()};
+    // What caused a kill, such as a neighbour, may have gone, so a guard is free to grow again.
+    known->ceiling = micro;
+    return *known;
   }
 
   std::optional<Ending> attempt() {

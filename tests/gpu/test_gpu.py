@@ -5,7 +5,6 @@ import sys
 
 import numpy as np
 import pytest
-
 from runs import TRAINER, mix_pairs, relative_error
 
 pytestmark = pytest.mark.gpu
@@ -82,7 +81,7 @@ def test_a_real_cuda_oom_costs_only_the_micro_batch(on_gpu, short_of):
         print(on_gpu.run(REBATCH_GPU_MEMORY_LIMIT=str(8 << 30)))
         assert all(event["memory"] <= 8 << 30 for event in on_gpu.events("step"))
     else:
-        hog = "import torch; x = torch.empty(torch.cuda.mem_get_info()[0] - (8 << 30), dtype=torch.int8, device=0)"
+        hog = "from torch import *; x = empty(cuda.mem_get_info()[0] - (8 << 30), dtype=int8, device=0)"
         argv = [sys.executable, "-c", hog + "; print(flush=True); input()"]
         with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as neighbour:
             assert neighbour.stdout.readline()

@@ -8,7 +8,6 @@ import time
 
 import numpy as np
 import pytest
-
 from runs import FAULTY_TRAINER, wait_for
 
 KEEP_THE_SPLIT = ["worker", "worker", "agent", "coordinator", "stop", "disk", "damage", "freeze"]
@@ -79,7 +78,7 @@ class Storm:
         return sum("No space left" in note["text"] for note in self.project.events("note"))
 
     def damage(self):
-        """The newest checkpoint and all snapshots, with the launcher down so that the next start meets them."""
+        """The newest checkpoint and all snapshots, with the launcher down so that it meets them."""
         self.project.wait_for_event("checkpoint", 2)
         self.coordinator()
         self.project.assert_no_process_left()

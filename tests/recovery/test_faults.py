@@ -5,9 +5,8 @@ import subprocess
 
 import numpy as np
 import pytest
-from safetensors import safe_open
-
 from runs import FAULTY_TRAINER, TRAINER, wait_for
+from safetensors import safe_open
 
 STEPS = 12
 

@@ -7,7 +7,6 @@ import shutil
 import socket
 
 import pytest
-
 from runs import FAULTY_TRAINER, REBATCH, TRAINER
 
 
@@ -111,6 +110,12 @@ def test_a_job_that_no_longer_fits_the_checkpoint_is_refused(project, pairs, cha
     before = project.events()
     assert complaint in project.run("--set", change.format(valid=pairs / "valid"), status=2)
     assert project.events() == before
+
+
+def test_weights_whose_checkpoints_were_removed_are_not_trained_over(project):
+    project.set(train_max_steps=1).run()
+    shutil.rmtree(project.dir / "checkpoints")
+    assert "a new run would replace them" in project.run(status=2)
 
 
 def test_the_precision_is_resolved_once(project):

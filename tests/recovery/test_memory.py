@@ -4,7 +4,6 @@ import re
 
 import numpy as np
 import pytest
-
 from runs import FAULTY_TRAINER, wait_for
 
 MIB = 1 << 20

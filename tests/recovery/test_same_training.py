@@ -5,7 +5,6 @@ import shutil
 
 import numpy as np
 import pytest
-
 from runs import FAULTY_TRAINER, TRAINER, relative_error, wait_for
 
 # Everything that could make a split matter: a loss that is no sum, and every kind of random draw.

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-
 from cluster import Cluster
 from runs import FAULTY_TRAINER, REBATCH, wait_for
 
@@ -14,7 +13,7 @@ STEPS = 60
 
 @pytest.fixture
 def crawling(project):
-    """A job that takes a long time until hurry() is called. Only a stop brings a checkpoint before its end."""
+    """A job that is slow until hurry() is called. Only a stop brings a checkpoint before its end."""
     project.set(
         train_program=FAULTY_TRAINER, train_max_steps=STEPS, data_stride=0.02, resources_ranks_per_node=2
     )
@@ -105,7 +104,8 @@ def test_scancel_saves_the_last_finished_step(crawling, prefix):
 @pytest.mark.slow
 @pytest.mark.parametrize("grace", [0, 20])
 def test_a_preempted_job_comes_back_and_keeps_its_log(crawling, grace):
-    conf = "PreemptType=preempt/partition_prio\nPreemptMode=REQUEUE\nPartitionName=urgent Nodes=ALL PriorityTier=9"
+    conf = "PreemptType=preempt/partition_prio\nPreemptMode=REQUEUE\n"
+    conf += "PartitionName=urgent Nodes=ALL PriorityTier=9"
     with Cluster(nodes=1, conf=conf) as cluster:
         assert cluster.run("scontrol", "update", "PartitionName=main", f"GraceTime={grace}").returncode == 0
         job = by_hand(cluster, crawling)

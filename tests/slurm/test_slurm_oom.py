@@ -1,11 +1,10 @@
-"""The main job on a real Slurm: sbatch, the plugin's limits, a kernel OOM kill, and the same training after it."""
+"""The main job on a real Slurm: sbatch, the plugin, a kernel OOM kill, and the same training after it."""
 
 import re
 import sys
 
 import numpy as np
 import pytest
-
 from cluster import Cluster
 from runs import FAULTY_TRAINER, REBATCH, Project, mix_pairs
 

@@ -169,6 +169,7 @@ class CudaDevice : public Device {
 }  // namespace
 
 void rebatch_cuda_hardware(Hardware& hardware) {
+  if (!at::Context::hasCUDART()) throw UserError("LibTorch's CUDA backend does not load");
   int gpus = 0;
   if (const cudaError_t error = cudaGetDeviceCount(&gpus); error != cudaSuccess) {
     throw UserError("{}", cudaGetErrorString(error));

@@ -108,6 +108,13 @@ std::int64_t TrainingJob::match_checkpoint(const Data& data) const {
                                           stored.identity.value(*key, Json()).dump()),
                     job.dir.string()));
   });
+  if (Checkpoints(job.dir).were_removed()) {
+    settings.reject(
+        "run.dir",
+        fmt::format("has weights and no checkpoint to go on from, and a new run would replace them. "
+                    "Choose another folder than {}, or remove its *.safetensors",
+                    job.dir.string()));
+  }
   return stamp ? stamp->step : 0;
 }
 

@@ -47,6 +47,10 @@ std::vector<StoredState> Checkpoints::newest_first() const {
   return states;
 }
 
+bool Checkpoints::were_removed() const {
+  return fs::exists(newest_weights()) && entries_of(folder()).empty();
+}
+
 void Checkpoints::prune(std::int64_t keep, std::int64_t best_step) const {
   for (const StoredState& state : newest_first()) {
     if (keep-- <= 0 && state.step != best_step) discard(state.path);

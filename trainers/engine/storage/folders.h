@@ -24,6 +24,8 @@ class Checkpoints {
   fs::path best_weights() const { return run_ / "best.safetensors"; }
 
   std::vector<StoredState> newest_first() const;
+  // Weights are there, and no checkpoint, sound or damaged.
+  bool were_removed() const;
   // Keeps the newest `keep`, and the one at `best_step`.
   void prune(std::int64_t keep, std::int64_t best_step) const;
   // Removes what killed writers left.
