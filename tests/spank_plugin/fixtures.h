@@ -1,38 +1,9 @@
 #pragma once
 
-#include <unistd.h>
-
-#include <cstdlib>
-
 #include "common/error.h"
 #include "spank_plugin/exports.h"
 
 namespace rebatch::plugin {
-
-class ScratchFolder {
- public:
-  ScratchFolder() {
-    std::string name = "/tmp/rebatch-plugin-XXXXXX";
-    if (mkdtemp(name.data()) == nullptr) throw_errno("cannot make {}", name);
-    path_ = name;
-  }
-  ScratchFolder(const ScratchFolder&) = delete;
-  ScratchFolder& operator=(const ScratchFolder&) = delete;
-  ~ScratchFolder() {
-    std::error_code ignored;
-    fs::remove_all(path_, ignored);
-  }
-
-  const fs::path& path() const { return path_; }
-
-  void write(const fs::path& name, std::string_view text) const {
-    fs::create_directories((path_ / name).parent_path());
-    replace_file(path_ / name, text, Sync::kNo);
-  }
-
- private:
-  fs::path path_;
-};
 
 inline ReservedGpu part_of(const std::string& uuid, Bytes bytes, int slurm_index = -1) {
   return {uuid, slurm_index, 20 * kGiB, 16 * kGiB, bytes};

@@ -133,7 +133,8 @@ def test_all_steps_of_a_job_see_the_same_gpus(site):
     script = f"""srun {step}
         until [ -e go ]; do sleep 0.05; done; rm go
         srun {step}
-        env -i SLURM_CONF=$SLURM_CONF /usr/bin/srun --jobid=$SLURM_JOB_ID {step}"""
+        unset ${{!SLURM_SPANK@}} ${{!_SLURM_SPANK@}} ${{!REBATCH@}} CUDA_VISIBLE_DEVICES
+        srun {step}"""
     job = site.submit(script, FREE, "-N2", "--rebatch-gpu-mem=4G")
     until(lambda: site.output(job), "the first step")
     site.run("scancel", blocker)
