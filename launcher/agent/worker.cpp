@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <thread>
 
 #include "common/error.h"
 #include "common/job/protocol.h"
@@ -17,13 +18,14 @@ namespace {
 
 using namespace std::chrono_literals;
 
+constexpr std::size_t kBlockBytes = 64 * kKiB;
 constexpr std::size_t kTailBytes = 64 * kKiB;
 // An older kill, which the worker outlived, does not explain its death.
 constexpr auto kOomMemory = 30s;
 
 // Closes the descriptor at its end.
 std::string_view read_some(Fd& from) {
-  static std::array<char, 64 * kKiB> block;
+  static std::array<char, kBlockBytes> block;
   const ssize_t count = from ? read(from.get(), block.data(), block.size()) : -1;
   if (count == 0 || (count < 0 && errno != EAGAIN && errno != EINTR)) from.reset();
   return {block.data(), static_cast<std::size_t>(std::max<ssize_t>(count, 0))};
@@ -76,17 +78,25 @@ std::array<pollfd, 3> Worker::descriptors() const {
 std::string Worker::pump(const pollfd* ready) {
   std::string lines;
   for (std::size_t stream = 0; stream < streams_.size(); ++stream) {
-    if (ready[stream].revents != 0) pass_output(stream);
+    if (ready[stream].revents != 0 && pass_output(stream) < kBlockBytes) let_output_gather(stream);
   }
   if (ready[streams_.size()].revents != 0) read_channel(lines);
   return lines;
 }
 
-bool Worker::pass_output(std::size_t stream) {
+// To wake the agent costs a worker more than the write itself. So one that prints much gets a wide pipe,
+// of which a user may have only a few, and is left to fill it for a moment.
+void Worker::let_output_gather(std::size_t stream) {
+  if (printed_ < kMiB) return;
+  if (!pipe_sizes_[stream]) pipe_sizes_[stream] = fcntl(streams_[stream].get(), F_SETPIPE_SZ, int{kMiB});
+  if (pipe_sizes_[stream] > 0) std::this_thread::sleep_for(1ms);
+}
+
+std::size_t Worker::pass_output(std::size_t stream) {
   const std::string_view bytes = read_some(streams_[stream]);
   outlets_[stream].write(bytes);
   keep(bytes);
-  return !bytes.empty();
+  return bytes.size();
 }
 
 void Worker::keep(std::string_view output) {
@@ -149,7 +159,7 @@ std::optional<Exited> Worker::reap(std::string& lines) {
   const std::int64_t oom_kills = cgroup_ ? cgroup_->oom_kills().value_or(0) - oom_counts_.front().second : 0;
   standby_.listen();
   end_descendants(standby_.session());
-  while (pass_output(0) || pass_output(1) || read_channel(lines)) {
+  while (pass_output(0) > 0 || pass_output(1) > 0 || read_channel(lines)) {
   }
   for (Outlet& outlet : outlets_) outlet.finish();
   return Exited{shell_status(status), ordered_, oom_kills,

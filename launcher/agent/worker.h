@@ -33,7 +33,8 @@ class Worker {
  private:
   using Clock = std::chrono::steady_clock;
 
-  bool pass_output(std::size_t stream);
+  std::size_t pass_output(std::size_t stream);
+  void let_output_gather(std::size_t stream);
   bool read_channel(std::string& lines);
   void keep(std::string_view output);
 
@@ -41,6 +42,7 @@ class Worker {
   pid_t pid_ = -1;
   std::array<Fd, 2> streams_;  // standard output and error
   std::array<Outlet, 2> outlets_;
+  std::array<std::optional<int>, 2> pipe_sizes_;  // once widened; -1 if that failed
   Fd channel_;
   Fd log_;
   std::string partial_message_;

@@ -1,10 +1,11 @@
 """Imports libraries ahead of the script, and keeps them from it until it asks for them."""
 
+import contextlib
 import copy
 import os
 import sys
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
@@ -24,6 +25,31 @@ def changes(before: Mapping[str, str], after: Mapping[str, str]) -> dict[str, st
     return {name: after.get(name) for name in {*before, *after} if before.get(name) != after.get(name)}
 
 
+@contextlib.contextmanager
+def variables_read() -> Iterator[set[str]]:
+    """A pass over the whole environment looks for a family of variables, and counts for none."""
+    environ_type: Any = type(os.environ)
+    look_up, iterate = environ_type.__getitem__, environ_type.__iter__
+    read: set[str] = set()
+    rest_of_pass: list[str | bytes] = []
+
+    def noting_pass(environ: object) -> object:
+        rest_of_pass[:] = reversed(list(iterate(environ)))
+        return iterate(environ)
+
+    def noting_read(environ: object, name: str | bytes) -> object:
+        if not rest_of_pass or rest_of_pass.pop() != name:
+            rest_of_pass.clear()
+            read.add(os.fsdecode(name))
+        return look_up(environ, name)
+
+    environ_type.__getitem__, environ_type.__iter__ = noting_read, noting_pass
+    try:
+        yield read
+    finally:
+        environ_type.__getitem__, environ_type.__iter__ = look_up, iterate
+
+
 class Library:
     """A stage that has been imported, and what that import depended on."""
 
@@ -31,9 +57,12 @@ class Library:
         self.stage = stage
         set_environment({name: value for name, value in stage.writes.items() if value is not None})
         self.environment = dict(os.environ)
-        self.read: set[str] = set()
         earlier = set(sys.modules)
-        self._import_and_record()
+        with variables_read() as self.read:
+            for name, members in stage.imports:
+                module = __import__(name, fromlist=members)
+                for member in members:
+                    getattr(module, member, None)  # lazy packages import here
         self.exports = changes(self.environment, os.environ)
         # What it adds to an earlier package can be reached through that package, so it must stay in sight.
         self.modules = {
@@ -47,25 +76,6 @@ class Library:
             return f"{name}.".startswith(self.stage.name + ".")
         root = name.partition(".")[0]
         return root not in earlier and root not in sys.stdlib_module_names and not root.startswith("_")
-
-    def _import_and_record(self) -> None:
-        environ_type: Any = type(os.environ)
-        look_up = environ_type.__getitem__
-
-        def recording(environ: object, name: str | bytes) -> object:
-            # A pass over all variables looks for a family of them, which depends_on() allows for.
-            if sys._getframe(1).f_code.co_name not in ("__iter__", "copy"):
-                self.read.add(os.fsdecode(name))
-            return look_up(environ, name)
-
-        environ_type.__getitem__ = recording
-        try:
-            for name, members in self.stage.imports:
-                module = __import__(name, fromlist=members)
-                for member in members:
-                    getattr(module, member, None)  # lazy packages import here
-        finally:
-            environ_type.__getitem__ = look_up
 
     def depends_on(self, variable: str) -> bool:
         family = variable.partition("_")[0].lower()  # TQDM_DISABLE is for tqdm

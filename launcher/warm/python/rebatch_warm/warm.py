@@ -8,7 +8,7 @@ import sys
 import time
 from collections.abc import Callable
 
-from . import process, standby
+from . import process, pytorch, standby
 from .launch import AGENT_DESCRIPTOR, Launch
 from .preload import Curtain, Library, changes, reseed, set_environment
 from .survey import Stage, Survey
@@ -30,6 +30,7 @@ class Warm:
         os.set_inheritable(AGENT_DESCRIPTOR, False)
         self._preload()
         self._modules = dict(sys.modules)
+        pytorch.join_store_promptly(self._modules)
         # Through vars(), since a lazy module takes any question as a reason to import.
         files = (vars(each).get("__file__") for each in self._modules.values() if isinstance(each, type(os)))
         self._files = [file for file in files if isinstance(file, str) and not file.startswith("/proc/")]
