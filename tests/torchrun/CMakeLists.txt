@@ -1,0 +1,1 @@
+rebatch_unit_tests(torchrun_tests rebatch_launcher)

@@ -1,0 +1,1 @@
+rebatch_unit_tests(warm_tests rebatch_launcher)
