@@ -24,7 +24,7 @@ pack() {
   # These name the codecs' development packages, which only a static link would need.
   sed -i '/^Requires.private/d' "$kit"/usr/lib/*/pkgconfig/*.pc
   cp -r .venv/lib/python*/site-packages/nvidia/cu13/include/crt "$kit/include"
-  grep '^pytest' tools/requirements.txt | xargs .venv/bin/pip install --quiet --no-compile --target "$kit/python"
+  grep -E '^pytest(-timeout)?=' tools/requirements.txt | xargs .venv/bin/pip install --quiet --no-compile --target "$kit/python"
   echo "Take this tree, with build/gpu-kit ($(du -sh "$kit" | cut -f1)), to the GPU machine and run ./dev gpu there."
 }
 
