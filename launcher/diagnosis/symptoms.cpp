@@ -20,13 +20,18 @@ std::string describe_growth(const std::string& what, const Growth& growth) {
                       : per_second);
 }
 
+// A request that is larger than all the growth would hardly have fitted without it.
+bool explains(const std::optional<Growth>& growth, const Death& death) {
+  return growth && growth->to - growth->from > death.finding.requested_bytes.value_or(0);
+}
+
 // The kernel kills the largest process, which need not be the one that leaks.
-std::string host_leak(const AttemptEvidence& evidence) {
+std::string host_leak(const Death& death, const AttemptEvidence& evidence) {
   std::string fastest;
   double rate = 0;
   for (std::size_t rank = 0; rank < evidence.ranks.size(); ++rank) {
     const auto growth = evidence.ranks[rank].trace.steady_growth();
-    if (!growth || growth->per_second <= rate) continue;
+    if (!explains(growth, death) || growth->per_second <= rate) continue;
     rate = growth->per_second;
     fastest = describe_growth(fmt::format("the memory of rank {}", rank), *growth);
   }
@@ -94,10 +99,10 @@ Symptoms find_symptoms(const Death& death, const AttemptEvidence& evidence) {
       *std::max_element(evidence.ranks.begin(), evidence.ranks.end(),
                         [](auto& a, auto& b) { return a.peak_memory < b.peak_memory; });
   if (death.cause == Cause::kHostOom) {
-    symptoms.leak = host_leak(evidence);
+    symptoms.leak = host_leak(death, evidence);
     symptoms.loaders = loader_evidence(fullest, output);
   } else if (death.cause == Cause::kDeviceOom) {
-    if (const auto growth = evidence.gpu_trace.steady_growth()) {
+    if (const auto growth = evidence.gpu_trace.steady_growth(); explains(growth, death)) {
       symptoms.leak = describe_growth("the GPU memory of rank 0", *growth);
     }
     symptoms.strangers = stranger_evidence(death, evidence);

@@ -65,7 +65,8 @@ std::string format_status(const Json& status) {
   std::string text = status.at("state");
   if (status["slurm_job"].is_string())
     text += fmt::format(" (Slurm job {})", status["slurm_job"].get<std::string>());
-  if (status["reason"].is_string()) text += ": " + status["reason"].get<std::string>();
+  if (status["reason"].is_string() && status["reason"] != status["state"])
+    text += ": " + status["reason"].get<std::string>();
   text += '\n';
   if (status["attempts"].empty()) return text;
 

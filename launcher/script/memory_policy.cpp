@@ -81,6 +81,10 @@ std::optional<Sizes> next_sizes(const Trial& last, const BatchPlan& plan, const 
   if (levers.eval && now.eval > 1) (smaller_eval = now)->eval = to_floor ? 1 : (now.eval + 1) / 2;
   if (const auto half = levers.micro ? plan.halved(now.micro) : std::nullopt) {
     smaller_micro = with_micro(now, to_floor ? 1 : *half, levers);
+    // A kill does not say which batch it was, so a larger evaluation batch is as much a suspect.
+    if (smaller_eval && !levers.eval_follows && now.eval > now.micro && last.death.finding.line.empty()) {
+      smaller_micro->eval = smaller_eval->eval;
+    }
   }
 
   if (fewer_workers && (last.death.cause == Cause::kShmFull || !last.symptoms.loaders.empty()))
@@ -95,7 +99,7 @@ std::string describe_change(const Sizes& was, const Sizes& next, const BatchPlan
     return fmt::format("restarting with {}; the micro-batch stays {}",
                        next.eval != was.eval
                            ? fmt::format("an evaluation batch of {} (was {})", next.eval, was.eval)
-                           : fmt::format("{} data-loader workers (was {})", next.workers, was.workers),
+                           : fmt::format("{{workers}} at {} (was {})", next.workers, was.workers),
                        next.micro);
   }
   if (levers.accumulate) return describe_shrinking(plan, was.micro, next.micro);

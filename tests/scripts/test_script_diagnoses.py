@@ -119,6 +119,11 @@ def test_validation_shrinks_its_own_batch(script, validation):
     assert script.starts("batch") == [16, 16, 16]
 
 
+def test_a_kill_without_a_word_also_shrinks_a_larger_evaluation_batch(script):
+    script.write("need(args.eval * 2)", arguments=WITH_EVAL).run(*LIMITED, "--eval-batch", 64)
+    assert (script.starts("batch"), script.starts("eval")) == ([16, 8], [64, 32])
+
+
 def test_validation_that_shares_the_training_batch_is_still_rescued(script):
     said = script.write("def evaluate(): Gpu().use(args.batch * 100)\nevaluate()").run()
     assert script.starts("batch") == [16, 8]
