@@ -11,7 +11,7 @@ import tempfile
 import time
 import warnings
 import wave
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -159,7 +159,7 @@ def restarts(ranks: int) -> None:
 
 
 def main() -> None:
-    parts = {
+    parts: dict[str, Callable[[], None]] = {
         "snapshots": snapshots,
         "checkpoints": checkpoints,
         "2": lambda: restarts(2),

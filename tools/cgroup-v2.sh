@@ -43,7 +43,7 @@ TOML
 }
 
 if [[ ${1:-} == guest ]]; then
-  trap 'echo o >/proc/sysrq-trigger; sleep 60' EXIT
+  trap 'echo o >/proc/sysrq-trigger; sleep 60 2>/dev/null' EXIT
   guest
   exit
 fi
