@@ -61,7 +61,10 @@ std::optional<Json> TorchrunWorkload::prepare(agent::Start& start, const Attempt
 }
 
 Decision TorchrunWorkload::decide(const Situation& situation) {
-  Decision decision = ScriptWorkload::decide(situation);
+  // The policy backs off by this count, and torchrun does not.
+  Situation at_once = situation;
+  if (at_once.futile_restarts < at_once.max_restarts) at_once.futile_restarts = 0;
+  Decision decision = ScriptWorkload::decide(at_once);
   if (decision.action == Decision::Action::kFail) hand_on_error_file(situation);
   return decision;
 }

@@ -141,6 +141,7 @@ def test_run_restarts_warm_with_the_new_batch(place):
         ("if len(os.sep) > 1: os.environ['HEAVY_SETTING'] = 'a'", None, False),
         ("os.environ.update(HEAVY_SETTING='a')", "a", False),
         ("os.environ['OMP_NUM_THREADS'] = str(1)", None, False),
+        ("os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])", None, False),
     ],
 )
 def test_variables_set_before_the_import_reach_the_library(place, before, setting, warm):

@@ -25,6 +25,8 @@ NATIVE_VARIABLES = re.compile(
 )
 COMPILER_VARIABLES = re.compile("TORCH_?(DYNAMO|INDUCTOR|COMPILE)|TRITON_|SYMPY_")
 ANY_VARIABLE = "*"
+# Native code sizes its thread pools by this, so it is treated like one of those variables.
+AFFINITY = "its CPU affinity"
 MOST_FILES = 400
 
 
@@ -37,8 +39,9 @@ class Stage:
         self.writes = dict(writes)  # None where only running the script tells the value
 
     def may_read(self, variable: str) -> bool:
-        families = COMPILER_VARIABLES if self.name == COMPILER else NATIVE_VARIABLES
-        return variable == ANY_VARIABLE or families.match(variable) is not None
+        if self.name == COMPILER:
+            return variable == ANY_VARIABLE or COMPILER_VARIABLES.match(variable) is not None
+        return variable in (ANY_VARIABLE, AFFINITY) or NATIVE_VARIABLES.match(variable) is not None
 
     def unknown(self) -> list[str]:
         return [variable for variable, value in self.writes.items() if value is None]
@@ -66,13 +69,15 @@ def written_variables(tree: ast.AST) -> Iterator[str]:
                 yield (literal(node.args[0]) if node.args else None) or ANY_VARIABLE
             elif function == "load_dotenv" or (on_environ and function in ("update", "clear")):
                 yield ANY_VARIABLE
+            elif function in ("sched_setaffinity", "cpu_affinity"):
+                yield AFFINITY
 
 
 class Module:
     def __init__(self, source: bytes, package: str, is_main: bool) -> None:
         self.body = ast.parse(source).body
         self.package, self.is_main = package, is_main
-        self.may_write = re.search(b"environ|putenv|unsetenv|load_dotenv", source) is not None
+        self.may_write = re.search(b"environ|putenv|unsetenv|load_dotenv|affinity", source) is not None
         self.uncalled = {node.name: node for node in self.body if isinstance(node, ast.FunctionDef)}
 
 
@@ -208,7 +213,7 @@ class Survey:
                 self._walk(function.body if function else (), module, certain)
 
     def _value_written(self, node: ast.AST, variable: str) -> str | None:
-        if variable == ANY_VARIABLE:
+        if variable in (ANY_VARIABLE, AFFINITY):
             return None
         if isinstance(node, ast.Assign):
             return literal(node.value)
