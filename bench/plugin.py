@@ -7,6 +7,7 @@ change in the machine's load hits all alike. Needs root and cgroup v1. The argum
 import os
 import random
 import re
+import resource
 import shutil
 import statistics
 import subprocess
@@ -22,6 +23,7 @@ ALLOWED_PERCENT = 5
 OPTIONS = ["--rebatch-gpus=4", "--rebatch-gpu-mem=20G"]
 PLAIN, CONTROL, UNUSED = "no plugin", "no plugin, again", "job does not use it"
 LATER, FIRST = "later step of a job", "step that reserves"
+Samples = dict[str, list[float]]
 
 
 def allocate() -> str:
@@ -44,12 +46,21 @@ def seconds_to_start(job: str, options: list[str]) -> float:
     return seconds
 
 
-def measure(cluster: Path, rounds: int) -> dict[str, list[float]]:
+def cpu_seconds(cluster: Path) -> float:
+    """Used so far by the daemons, their steps and srun."""
+    cgroup = next(line for line in (cluster / "cgroups").read_text().split() if "/cpuacct/" in line)
+    clients = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return int(Path(cgroup, "cpuacct.usage").read_text()) / 1e9 + clients.ru_utime + clients.ru_stime
+
+
+def measure(cluster: Path, rounds: int) -> tuple[Samples, Samples]:
+    """The time to start, and the CPU time of the whole step, which other load disturbs less."""
     plugstack = cluster / "plugstack.conf"
     loaded = plugstack.read_text()
     bystander, user = allocate(), allocate()
     seconds_to_start(user, OPTIONS)
-    times: dict[str, list[float]] = {case: [] for case in (PLAIN, CONTROL, UNUSED, LATER, FIRST)}
+    times: Samples = {case: [] for case in (PLAIN, CONTROL, UNUSED, LATER, FIRST)}
+    cpu: Samples = {case: [] for case in times}
     order = random.Random(0)
     for _ in range(rounds):
         for case in order.sample(list(times), len(times)):
@@ -57,16 +68,17 @@ def measure(cluster: Path, rounds: int) -> dict[str, list[float]]:
             if case == FIRST:
                 for entry in cluster.glob(f"run/*.run/rebatch/jobs/{user}"):
                     entry.unlink()
-            uses = case in (LATER, FIRST)
+            uses, before = case in (LATER, FIRST), cpu_seconds(cluster)
             times[case].append(seconds_to_start(user, OPTIONS) if uses else seconds_to_start(bystander, []))
-    return times
+            cpu[case].append(cpu_seconds(cluster) - before)
+    return times, cpu
 
 
-def report(times: dict[str, list[float]]) -> bool:
+def report(title: str, times: Samples) -> bool:
     """Prints the median difference, with a 95% bootstrap interval. Returns whether all are allowed."""
     plain = statistics.median(times[PLAIN])
     rounds, load = len(times[PLAIN]), os.getloadavg()[0]
-    print(f"{PLAIN:<22}{1000 * plain:7.1f} ms  (median of {rounds}, load {load:.1f})")
+    print(f"\n{title}\n{PLAIN:<22}{1000 * plain:7.1f} ms  (median of {rounds}, load {load:.1f})")
     draw, worst = random.Random(0), 0.0
     for case in (CONTROL, UNUSED, LATER, FIRST):
         added = [100 * (own - base) / plain for own, base in zip(times[case], times[PLAIN], strict=True)]
@@ -101,5 +113,7 @@ def run_on_a_new_cluster(rounds: str) -> int:
 
 if __name__ == "__main__":
     if sys.argv[2:] == ["inside"]:
-        sys.exit(0 if report(measure(Path(os.environ["CLUSTER_DIR"]), int(sys.argv[1]))) else 1)
+        starts, cpu_times = measure(Path(os.environ["CLUSTER_DIR"]), int(sys.argv[1]))
+        report("CPU time of the whole step", cpu_times)
+        sys.exit(0 if report("Time to start", starts) else 1)
     sys.exit(run_on_a_new_cluster(sys.argv[1] if sys.argv[1:] else "200"))

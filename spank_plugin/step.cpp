@@ -101,16 +101,19 @@ void Step::log(std::string_view text) const {
                            verdict_.step.name(), verdict_.step.uid, text));
 }
 
-// In a child, because Slurm 24.11 takes on the user's id in another thread while the extern step exits.
+// The extern step sweeps in a child, because Slurm 24.11 takes on the user's id in another thread while that
+// step exits. The others are spared the fork, which would be most of what the plugin costs a bystander.
 void Step::sweep() const {
   if (ledger_->folder().jobs().empty()) return;
+  const auto sweep_here = [&] { return fmt::format("{}", fmt::join(ledger_->sweep(), ",")); };
   const auto sweep_as_root = [&] {
     if (seteuid(getuid()) != 0) throw_errno("cannot sweep the ledger");
-    return fmt::format("{}", fmt::join(ledger_->sweep(), ","));
+    return sweep_here();
   };
-  for (const auto& job : split(call_in_child(sweep_as_root, 2 * Ledger::kLockTimeout).value_or(""))) {
-    log_decision(fmt::format("job {} has ended; its GPUs are free", job));
-  }
+  const std::string ended = verdict_.step.is_extern()
+                                ? call_in_child(sweep_as_root, 2 * Ledger::kLockTimeout).value_or("")
+                                : sweep_here();
+  for (const auto& job : split(ended)) log_decision(fmt::format("job {} has ended; its GPUs are free", job));
 }
 
 // The task is in its cgroups by now, and waits to be let go until all are.
