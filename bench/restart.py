@@ -93,7 +93,14 @@ def seconds_to_print(launcher: list[str], work: float) -> list[float]:
     with tempfile.TemporaryDirectory() as folder, open(f"{folder}/output", "wb") as output:
         command = [*launcher, sys.executable, "-c", PRINTER, str(work)]
         result = subprocess.run(
-            command, cwd=folder, env=ENVIRONMENT, stdout=output, stderr=subprocess.PIPE, text=True, check=True
+            command,
+            cwd=folder,
+            env=ENVIRONMENT,
+            stdout=output,
+            stderr=subprocess.PIPE,
+            text=True,
+            check=True,
+            start_new_session=True,  # as a worker has; the kernel shares the processors by session
         )
     return [float(word) for word in result.stderr.partition("seconds")[2].split()[:2]]
 
