@@ -87,12 +87,15 @@ class Coordinator {
   // What fitted before holds only as long as the job and its memory are the same.
   Sizes first_sizes() const {
     const std::int64_t micro = batch_plan().within(job_.micro_batch.value_or(batch_plan().global));
-    std::optional<Sizes> known = job_.micro_batch ? std::nullopt : recall_fit(resources());
-    if (history().resources == resources()) known = history().sizes;
-    if (!known) return {micro, micro, job_.eval_batch.value_or(micro), workload_.first_workers()};
+    Sizes sizes{micro, micro, job_.eval_batch.value_or(micro), workload_.first_workers()};
+    if (history().resources == resources()) {
+      sizes = history().sizes;
+    } else if (!job_.micro_batch) {
+      sizes = recall_fit(resources()).value_or(sizes);
+    }
     // What caused a kill, such as a neighbour, may have gone, so a guard is free to grow again.
-    known->ceiling = micro;
-    return *known;
+    sizes.ceiling = micro;
+    return sizes;
   }
 
   std::optional<Ending> attempt() {
