@@ -18,4 +18,7 @@ int main(int argc, char** argv) try {
   return rebatch::run_command_line(app, argc, argv);
 } catch (const rebatch::AlreadyReported& failure) {
   return failure.status;
+} catch (const std::exception& error) {
+  std::cerr << "rebatch: " << error.what() << '\n';
+  return 1;
 }

@@ -13,7 +13,7 @@ struct Position {
   std::optional<std::int64_t> epoch;
   std::optional<std::int64_t> step;
 
-  auto operator<=>(const Position&) const = default;
+  auto operator<=>(const Position&) const = default;  // NOLINT(modernize-use-nullptr): a false alarm
 };
 
 // The last of each that `output` names: "epoch 3", "step=120", "iter: 7", or a tqdm bar's count.

@@ -127,7 +127,7 @@ std::string more_room(Cause cause) {
 std::string cure(const std::vector<Trial>& trials) {
   const Trial& last = trials.back();
   const Symptoms& symptoms = last.symptoms;
-  const std::string room = more_room(last.death.cause);
+  std::string room = more_room(last.death.cause);
   if (!symptoms.strangers.empty()) return "free that GPU or choose another";
   if (symptoms.activity == Activity::kLoading) {
     return (last.death.cause == Cause::kDeviceOom ? "load it through host memory (map_location=\"cpu\"), or "

@@ -147,7 +147,7 @@ bool ScriptWorkload::review(const AttemptEvidence& evidence) {
 Decision ScriptWorkload::decide(const Situation& situation) {
   using Action = Decision::Action;
   if (progress_ || !is_memory(situation.death.cause)) trials_.clear();
-  const Decision decision = for_cause(situation);
+  Decision decision = for_cause(situation);
   ++restarts_;
   if (!options_.restarts_any_failure) return unless_results_are_at_stake(decision, situation);
 

@@ -20,7 +20,7 @@ std::vector<std::string> split(const std::string& text, char separator) {
 
 }  // namespace
 
-Captured ask_slurm(Command command, std::string_view input) {
+Captured ask_slurm(const Command& command, std::string_view input) {
   Captured answer = capture(command, Errors::kCapture, std::chrono::seconds(60), input);
   answer.output.erase(answer.output.find_last_not_of(" \n") + 1);
   return answer;

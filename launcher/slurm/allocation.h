@@ -10,7 +10,7 @@
 namespace rebatch {
 
 // Runs one of Slurm's commands. Its errors are part of the output.
-Captured ask_slurm(Command command, std::string_view input = {});
+Captured ask_slurm(const Command& command, std::string_view input = {});
 
 // Seconds in "[days-][hours:]minutes:seconds", as Slurm prints them; nothing for UNLIMITED.
 std::optional<std::int64_t> parse_slurm_duration(const std::string& text);

@@ -19,14 +19,8 @@
 #include "launcher/system/process.h"
 
 namespace rebatch {
-namespace {
 
 using asio::ip::tcp;
-
-// Anyone on the network can connect, so a stranger gets little room and little time.
-constexpr std::size_t kMaxHelloBytes = 1024;
-constexpr auto kHelloTimeout = std::chrono::seconds(60);
-constexpr std::size_t kMaxMessageBytes = 4 * kMiB;
 
 struct Connection {
   explicit Connection(tcp::socket accepted) : socket(std::move(accepted)), timer(socket.get_executor()) {}
@@ -45,6 +39,13 @@ struct Connection {
 };
 
 using ConnectionPointer = std::shared_ptr<Connection>;
+
+namespace {
+
+// Anyone on the network can connect, so a stranger gets little room and little time.
+constexpr std::size_t kMaxHelloBytes = 1024;
+constexpr auto kHelloTimeout = std::chrono::seconds(60);
+constexpr std::size_t kMaxMessageBytes = 4 * kMiB;
 
 bool equal_in_constant_time(const std::string& a, const std::string& b) {
   if (a.size() != b.size()) return false;

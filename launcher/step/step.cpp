@@ -102,7 +102,13 @@ void Step::check_guests() const {
                   layout_.guests->patience);
 }
 
-Step::~Step() { end(); }
+Step::~Step() {
+  try {
+    end();
+  } catch (...) {
+    // Agents also end by themselves once their connections close.
+  }
+}
 
 bool Step::seat(agent::Hello hello) {
   seats_[hello.rank].agent = std::move(hello);

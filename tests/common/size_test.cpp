@@ -20,7 +20,7 @@ TEST(Size, WhatIsPrintedReadsBackNearly) {
   std::mt19937_64 random(1);
   for (int i = 0; i < 5000; ++i) {
     const Bytes size = kKiB + static_cast<Bytes>(random() >> (15 + random() % 45));
-    EXPECT_NEAR(parse_size(format_size(size)).value(), size, size / 20) << format_size(size);
+    EXPECT_NEAR(parse_size(format_size(size)).value(), size, size / 20.0) << format_size(size);
   }
 }
 
