@@ -79,11 +79,19 @@ AtomicFile::~AtomicFile() {
   if (!partial_.empty()) unlink(partial_.c_str());
 }
 
+void AtomicFile::recycle(const fs::path& old) {
+  recycled_ = rename(old.c_str(), partial_.c_str()) == 0;
+  if (recycled_) fd_ = open_file(partial_, O_WRONLY);
+}
+
 void AtomicFile::write(std::string_view bytes) {
   if (!write_all(fd_.get(), bytes)) throw_errno("cannot write {}", target_.string());
 }
 
 void AtomicFile::commit(Sync sync) {
+  if (recycled_ && ftruncate(fd_.get(), lseek(fd_.get(), 0, SEEK_CUR)) != 0) {
+    throw_errno("cannot write {}", target_.string());
+  }
   // On NFS a full disk may show only at fsync or close.
   if ((sync == Sync::kYes && fsync(fd_.get()) != 0) || close(fd_.release()) != 0 ||
       rename(partial_.c_str(), target_.c_str()) != 0) {

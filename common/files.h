@@ -60,6 +60,9 @@ class AtomicFile {
   AtomicFile& operator=(const AtomicFile&) = delete;
   ~AtomicFile();
 
+  // Before the first write: takes an old file's place on the disk and in the page cache, and so removes it.
+  // Overwriting pages is several times cheaper than making them. Does nothing if `old` is not there.
+  void recycle(const fs::path& old);
   void write(std::string_view bytes);
   // For libraries that write through a descriptor.
   int fd() const { return fd_.get(); }
@@ -69,6 +72,7 @@ class AtomicFile {
   fs::path target_;
   fs::path partial_;
   Fd fd_;
+  bool recycled_ = false;
 };
 
 void replace_file(const fs::path& target, std::string_view bytes, Sync sync = Sync::kYes);

@@ -26,6 +26,17 @@ TEST(Safetensors, ReadsWhatItWrote) {
   EXPECT_EQ(Stamp::of(file).valid_loss, 0.1);
 }
 
+TEST(Safetensors, ARecycledFileKeepsNothingOfTheOld) {
+  const TemporaryTree tree;
+  const fs::path old = tree.put("old", std::string(5000, 'x'));
+  AtomicFile file(tree.root() / "state");
+  file.recycle(old);
+  write_safetensors(file, {{"a", "F32", {1}, "abcd"}}, {}, [] {});
+  file.commit(Sync::kNo);
+  EXPECT_NO_THROW(SafetensorsFile(tree.root() / "state").verify());
+  EXPECT_FALSE(fs::exists(old));
+}
+
 TEST(Safetensors, EveryFlippedBitAndEveryCutIsFound) {
   const TemporaryTree tree;
   const std::string whole = written_state(tree, Stamp{"id", 2, 30, Json::object()}.metadata());

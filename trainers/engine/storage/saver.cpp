@@ -180,9 +180,10 @@ fs::path Saver::write(const Task& task) {
   }
   if (task.kind == Kind::kSnapshot) {
     fs::path path = snapshots_->prepare(stamp.attempt, stamp.step);
-    write_file(path, state_.staged_state(), stamp, Sync::kNo);
-    // The coordinator may not have heard of the new one by the time of a kill.
-    snapshots_->keep_only({path, std::exchange(last_snapshot_, path)});
+    write_file(path, state_.staged_state(), stamp, Sync::kNo, spare_snapshot_);
+    // The one before stays for now: the coordinator may not have heard of the new one by the time of a kill.
+    spare_snapshot_ = std::exchange(last_snapshot_, path);
+    snapshots_->keep_only({path, spare_snapshot_});
     snapshots_fail_ = false;
     return path;
   }
@@ -195,8 +196,9 @@ fs::path Saver::write(const Task& task) {
 }
 
 void Saver::write_file(const fs::path& path, const std::vector<StoredTensor>& tensors, const Stamp& stamp,
-                       Sync sync) {
+                       Sync sync, const fs::path& spare) {
   AtomicFile file(path);
+  if (!spare.empty()) file.recycle(spare);
   write_safetensors(file, tensors, stamp.metadata(), [&] { channel_.worked(); });
   file.commit(sync);
 }
