@@ -82,11 +82,11 @@ def verdict(met: bool) -> str:
 
 
 def snapshots() -> None:
-    """Steps that overlap a snapshot, against the others of its interval. From the third, files are reused."""
+    """Steps that overlap a snapshot, against the other steps of the same interval."""
     with fresh_run({"batch.global": 1}) as job:
         with job.going(dict(os.environ)):
-            job.events("snapshot", SNAPSHOTS + 3)
-        steps, saves = job.events("step"), job.events("snapshot")[2:]
+            job.events("snapshot", SNAPSHOTS + 2)
+        steps, saves = job.events("step"), job.events("snapshot")[1:]
     starts = [save["time"] - save["write_seconds"] for save in saves]
     lost = 0.0
     for save, start, end in zip(saves, starts, starts[1:], strict=False):

@@ -68,6 +68,11 @@ std::optional<std::int64_t> keyed_number(std::string_view text, std::string_view
   return std::nullopt;
 }
 
+// Writes that bypass the cache must be aligned in memory, place and length.
+struct alignas(4096) AtomicFile::Block {
+  std::array<char, 2 << 20> bytes;
+};
+
 AtomicFile::AtomicFile(fs::path target, unsigned mode)
     : target_(std::move(target)),
       partial_(fmt::format("{}.{:08x}{}", target_.string(), std::random_device{}(), kPartialSuffix)),
@@ -79,18 +84,28 @@ AtomicFile::~AtomicFile() {
   if (!partial_.empty()) unlink(partial_.c_str());
 }
 
-void AtomicFile::recycle(const fs::path& old) {
-  recycled_ = rename(old.c_str(), partial_.c_str()) == 0;
-  if (recycled_) fd_ = open_file(partial_, O_WRONLY);
+void AtomicFile::bypass_cache() {
+  if (fcntl(fd_.get(), F_SETFL, O_DIRECT) == 0) block_ = std::make_unique<Block>();
 }
 
 void AtomicFile::write(std::string_view bytes) {
+  if (!block_) return write_through(bytes);
+  while (!bytes.empty()) {
+    const std::size_t count = bytes.copy(&block_->bytes[filled_], block_->bytes.size() - filled_);
+    bytes.remove_prefix(count);
+    filled_ += count;
+    if (filled_ == block_->bytes.size()) write_through({block_->bytes.data(), std::exchange(filled_, 0)});
+  }
+}
+
+void AtomicFile::write_through(std::string_view bytes) {
   if (!write_all(fd_.get(), bytes)) throw_errno("cannot write {}", target_.string());
 }
 
 void AtomicFile::commit(Sync sync) {
-  if (recycled_ && ftruncate(fd_.get(), lseek(fd_.get(), 0, SEEK_CUR)) != 0) {
-    throw_errno("cannot write {}", target_.string());
+  if (block_) {
+    fcntl(fd_.get(), F_SETFL, 0);
+    write_through({block_->bytes.data(), filled_});
   }
   // On NFS a full disk may show only at fsync or close.
   if ((sync == Sync::kYes && fsync(fd_.get()) != 0) || close(fd_.release()) != 0 ||

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -60,19 +61,24 @@ class AtomicFile {
   AtomicFile& operator=(const AtomicFile&) = delete;
   ~AtomicFile();
 
-  // Before the first write: takes an old file's place on the disk and in the page cache, and so removes it.
-  // Overwriting pages is several times cheaper than making them. Does nothing if `old` is not there.
-  void recycle(const fs::path& old);
+  // Before the first write(): keeps the file out of the page cache, where the file system can. Filling the
+  // cache is most of the processor time of a large write, and its pages are charged to the job.
+  void bypass_cache();
   void write(std::string_view bytes);
   // For libraries that write through a descriptor.
   int fd() const { return fd_.get(); }
   void commit(Sync sync);
 
  private:
+  struct Block;
+
+  void write_through(std::string_view bytes);
+
   fs::path target_;
   fs::path partial_;
   Fd fd_;
-  bool recycled_ = false;
+  std::unique_ptr<Block> block_;
+  std::size_t filled_ = 0;
 };
 
 void replace_file(const fs::path& target, std::string_view bytes, Sync sync = Sync::kYes);

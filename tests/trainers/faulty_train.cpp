@@ -7,7 +7,7 @@
 //   hog-validation  N: validating more than N examples at once takes a gigabyte, outside the allocator
 //   bad-validation  the validation loss is a hundred times too large
 //   slow            N: each pass takes N milliseconds longer
-//   disk-full       TEXT: writes to states whose path holds it fail halfway
+//   disk-full       TEXT: writes to states whose path holds it fail
 //   slow-disk       writes to states crawl
 // With $TEST_NCCL set, ranks talk through the NCCL calls, to a stand-in that works on host memory.
 #include <ATen/ATen.h>
@@ -184,7 +184,7 @@ extern "C" ssize_t __wrap_write(int fd, const void* bytes, std::size_t count) {
   if (path.find(".safetensors") != std::string::npos) {
     if (rebatch::standing_order("slow-disk")) std::this_thread::sleep_for(std::chrono::milliseconds(5));
     const auto full = rebatch::standing_order("disk-full");
-    if (full && path.find(*full) != std::string::npos && lseek(fd, 0, SEEK_CUR) > 1000) {
+    if (full && path.find(*full) != std::string::npos && lseek(fd, 0, SEEK_CUR) + count > 1000) {
       errno = ENOSPC;
       return -1;
     }

@@ -26,15 +26,17 @@ TEST(Safetensors, ReadsWhatItWrote) {
   EXPECT_EQ(Stamp::of(file).valid_loss, 0.1);
 }
 
-TEST(Safetensors, ARecycledFileKeepsNothingOfTheOld) {
+TEST(Safetensors, AFileThatBypassesTheCacheIsWhole) {
   const TemporaryTree tree;
-  const fs::path old = tree.put("old", std::string(5000, 'x'));
+  std::string data(5'000'004, '\0');
+  for (std::size_t i = 0; i < data.size(); ++i) data[i] = static_cast<char>(i % 251);
   AtomicFile file(tree.root() / "state");
-  file.recycle(old);
-  write_safetensors(file, {{"a", "F32", {1}, "abcd"}}, {}, [] {});
+  file.bypass_cache();
+  write_safetensors(file, {{"a", "F32", {1'250'001}, data}}, {}, [] {});
   file.commit(Sync::kNo);
-  EXPECT_NO_THROW(SafetensorsFile(tree.root() / "state").verify());
-  EXPECT_FALSE(fs::exists(old));
+  const SafetensorsFile written(tree.root() / "state");
+  written.verify();
+  EXPECT_TRUE(written.tensors().at("a").bytes == data);
 }
 
 TEST(Safetensors, EveryFlippedBitAndEveryCutIsFound) {

@@ -10,7 +10,7 @@
 namespace rebatch {
 namespace {
 
-// Of the training time. The promise is 2%; the rest is for the kernel's write-back, which is not measured.
+// Of the training time. The promise is 2%; the rest is for the kernel's own work, which is not measured.
 constexpr double kSnapshotBudget = 0.015;
 // Until a snapshot has been timed.
 constexpr double kGuessedBytesPerSecond = 2e9;
@@ -180,10 +180,9 @@ fs::path Saver::write(const Task& task) {
   }
   if (task.kind == Kind::kSnapshot) {
     fs::path path = snapshots_->prepare(stamp.attempt, stamp.step);
-    write_file(path, state_.staged_state(), stamp, Sync::kNo, spare_snapshot_);
-    // The one before stays for now: the coordinator may not have heard of the new one by the time of a kill.
-    spare_snapshot_ = std::exchange(last_snapshot_, path);
-    snapshots_->keep_only({path, spare_snapshot_});
+    write_file(path, state_.staged_state(), stamp, Sync::kNo);
+    // The coordinator may not have heard of the new one by the time of a kill.
+    snapshots_->keep_only({path, std::exchange(last_snapshot_, path)});
     snapshots_fail_ = false;
     return path;
   }
@@ -196,9 +195,10 @@ fs::path Saver::write(const Task& task) {
 }
 
 void Saver::write_file(const fs::path& path, const std::vector<StoredTensor>& tensors, const Stamp& stamp,
-                       Sync sync, const fs::path& spare) {
+                       Sync sync) {
   AtomicFile file(path);
-  if (!spare.empty()) file.recycle(spare);
+  // Snapshots are frequent, and most are never read.
+  if (sync == Sync::kNo) file.bypass_cache();
   write_safetensors(file, tensors, stamp.metadata(), [&] { channel_.worked(); });
   file.commit(sync);
 }

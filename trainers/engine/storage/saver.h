@@ -47,7 +47,7 @@ class Saver {
   void perform(const Task& task);
   fs::path write(const Task& task);
   void write_file(const fs::path& path, const std::vector<StoredTensor>& tensors, const Stamp& stamp,
-                  Sync sync, const fs::path& spare = {});
+                  Sync sync);
   void report(const Task& task, const std::exception& error);
   void read_best();
 
@@ -62,7 +62,6 @@ class Saver {
 
   // The background thread's own.
   fs::path last_snapshot_;
-  fs::path spare_snapshot_;
   std::int64_t best_step_ = 0;
   bool snapshots_fail_ = false;
 
