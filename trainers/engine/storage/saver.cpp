@@ -11,7 +11,7 @@ namespace rebatch {
 namespace {
 
 // Of the training time. The promise is 2%; the rest is for the kernel's own work, which is not measured.
-constexpr double kSnapshotBudget = 0.015;
+constexpr double kSnapshotBudget = 0.0125;
 // Until a snapshot has been timed.
 constexpr double kGuessedBytesPerSecond = 2e9;
 
