@@ -4,7 +4,7 @@ import fcntl
 
 import pytest
 from cluster import until
-from plugin_site import ALICE, FOUR_GPUS, FREE, GIB
+from plugin_site import ALICE, FOUR_GPUS, FREE, GIB, Site
 
 pytest_plugins = ["plugin_site"]
 
@@ -191,3 +191,19 @@ def test_a_step_that_asks_for_a_gpu_that_has_gone_is_refused(site):
     site.configure(gpus="gpu GPU-b 9000 0\n")
     assert site.wait(job) == ("FAILED", 1)
     assert "no longer shows a GPU that this job reserved" in site.output(job)
+
+
+@pytest.mark.slow
+def test_a_controller_that_does_not_name_the_partition():
+    with Site(conf="MessageTimeout=2") as site:
+        site.configure("partitions=main")
+        controller = int((site.dir / "run/slurmctld.pid").read_text())
+        # srun runs its prolog once the controller has made the step, and before the tasks start.
+        freeze = site.work / "freeze"
+        freeze.write_text(f"#!/bin/sh\nkill -STOP {controller}\n(sleep 8; kill -CONT {controller}) &\n")
+        freeze.chmod(0o755)
+        steps = f"srun true && srun --prolog={freeze} --rebatch-gpus=1 echo ran"
+        result = site.run("salloc", "--nodelist=node1", "--gpus=1", "sh", "-c", steps)
+        assert result.returncode != 0 and result.stdout == ""
+        assert "slurmctld did not say which partition" in result.stderr
+        site.drain_queue()
