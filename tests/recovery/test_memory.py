@@ -93,9 +93,10 @@ def test_the_batch_grows_back_without_flapping(project):
 
 
 def test_when_one_example_does_not_fit_it_says_what_would_help(project):
-    project.set(**WIDE | {"data_segment": 30.0, "data_pad": True}, resources_host_memory="200M")
+    """The examples that are read ahead take a third of the memory, and the guard counts them."""
+    project.set(**WIDE | {"data_segment": 30.0, "data_pad": True}, resources_host_memory="300M")
     output = project.run(status=1)
-    assert re.search(r"even one example does not fit: it needs at least \S+ MiB.* of its 200 MiB", output)
+    assert re.search(r"even one example does not fit: it needs at least \S+ MiB.* of its 300 MiB", output)
     assert "resources.host_memory" in output and "data.segment" in output
     assert project.causes() == ["host-oom"]
 

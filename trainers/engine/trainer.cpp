@@ -32,13 +32,10 @@ bool Trainer::run() {
   // The attempt before may have died between an epoch's last step and the end of its validation.
   if (at_end_of_epoch()) end_epoch();
 
-  std::future<std::vector<Example>> next = load_share(state_.step() + 1);
   step_start_ = std::chrono::steady_clock::now();
   bool stopped = false;
   while (state_.step() < last_step_ && !stopped) {
-    const std::vector<Example> share = next.get();
-    next = load_share(state_.step() + 2);
-    const Requests requests = step(share);
+    const Requests requests = step(share_);
     stopped = requests.stop && state_.step() < last_step_;
     if (stopped) break;
     if (at_end_of_epoch()) {
@@ -48,6 +45,7 @@ bool Trainer::run() {
     } else if (requests.snapshot && saver_) {
       saver_->snapshot();
     }
+    advance_examples();
   }
   if (team_.leads()) saver_->require_checkpoint();
   return !stopped;
@@ -62,6 +60,10 @@ void Trainer::start() {
     saver_.emplace(state_, device_, channel_, job_.job,
                    Stamp{assignment_.run_id, assignment_.attempt, 0, identity}, team_.leads());
   }
+  // The budget must see two steps' examples, which is what a rank holds from here on.
+  next_share_ = load_share(state_.step() + 1);
+  advance_examples();
+  next_share_.wait();
   // No rank may start to fill the node's memory before all have seen what is free.
   device_.release();
   device_.measure();
@@ -134,6 +136,11 @@ std::future<std::vector<Example>> Trainer::load_share(std::int64_t step) const {
                     [this, step](std::int64_t position) {
                       return data_.training->draw({sampler_, step, position});
                     });
+}
+
+void Trainer::advance_examples() {
+  share_ = next_share_.get();
+  next_share_ = load_share(state_.step() + 2);
 }
 
 bool Trainer::at_end_of_epoch() const {

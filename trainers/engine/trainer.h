@@ -24,6 +24,7 @@ class Trainer {
   Gradient finite_gradient(Batch share, std::int64_t step);
   std::string describe_examples(std::int64_t step) const;
   std::future<std::vector<Example>> load_share(std::int64_t step) const;
+  void advance_examples();
   bool at_end_of_epoch() const;
   void end_epoch();
   std::int64_t last_save();
@@ -42,6 +43,8 @@ class Trainer {
   Stepper stepper_;
   Validator validator_;
   std::optional<Saver> saver_;
+  std::vector<Example> share_;  // of the step to come
+  std::future<std::vector<Example>> next_share_;
   std::chrono::steady_clock::time_point step_start_;
 
   std::mutex state_mutex_;  // held while the state changes
