@@ -15,7 +15,11 @@ namespace {
   if (is_first) {
     verdict.tell(refusal);
     // Tasks that started on other nodes would wait for these.
-    if (verdict.step.nodes > 1 && !verdict.step.has_whole_job()) kill_step(verdict.step);
+    if (verdict.step.nodes > 1 && !verdict.step.has_whole_job()) {
+      // srun drops output that has not reached it when the step is killed.
+      sleep(1);
+      kill_step(verdict.step);
+    }
   }
   _exit(refusal.kind == PluginReport::Kind::kBusy ? EX_TEMPFAIL : EXIT_FAILURE);
 }
