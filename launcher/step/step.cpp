@@ -10,6 +10,7 @@
 #include "common/clock.h"
 #include "common/environment.h"
 #include "common/error.h"
+#include "common/plugin_report.h"
 #include "launcher/system/process_tree.h"
 
 namespace rebatch {
@@ -49,7 +50,7 @@ pid_t spawn_agent(Command command, const Invitation& invitation, const char* ran
   command.argv.insert(command.argv.end(), {own_program(), "agent", invitation.host,
                                            std::to_string(invitation.port), rank_option, rank});
   command.set[agent::kSecretVariable] = invitation.secret;
-  command.set["REBATCH_LAUNCHER"] = "1";
+  command.set[kLauncherVariable] = "1";
   const Fd nothing = open_file("/dev/null", O_RDONLY);
   options.input = nothing.get();
   options.own_session = true;

@@ -45,7 +45,6 @@ void* Arena::allocate(Bytes size, Bytes budget) {
     holes_.erase(best);
   }
   blocks_.emplace(offset, size);
-  live_ += size;
   return base_ + offset;
 }
 
@@ -53,7 +52,6 @@ void Arena::free(void* block) {
   const std::lock_guard lock(mutex_);
   Bytes start = static_cast<char*>(block) - base_;
   Bytes end = start + blocks_.extract(start).mapped();
-  live_ -= end - start;
   if (const auto next = holes_.extract(end)) end += next.mapped();
   if (auto before = holes_.lower_bound(start);
       before != holes_.begin() && (--before, before->first + before->second == start)) {
@@ -88,11 +86,6 @@ void Arena::restart_peak() {
 Bytes Arena::extent() const {
   const std::lock_guard lock(mutex_);
   return extent_;
-}
-
-Bytes Arena::live() const {
-  const std::lock_guard lock(mutex_);
-  return live_;
 }
 
 }  // namespace rebatch

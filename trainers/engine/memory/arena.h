@@ -31,7 +31,6 @@ class Arena {
   void restart_peak();
   // The highest address granted since release().
   Bytes extent() const;
-  Bytes live() const;
 
  private:
   char* base_ = nullptr;
@@ -42,7 +41,6 @@ class Arena {
   Bytes top_ = 0;
   Bytes peak_ = 0;
   Bytes extent_ = 0;
-  Bytes live_ = 0;
 };
 
 }  // namespace rebatch
