@@ -16,10 +16,12 @@ int main(int argc, char** argv) try {
   const Data data = job.open_data(Scan::kTrustIndex);
   const Sampler sampler = job.sampler(data);
   const std::clock_t start = std::clock();
+  Loader loader(8);
+  const auto count = [](const std::vector<Example>& batch) { return std::ssize(batch); };
   std::int64_t examples = 0;
   for (std::int64_t step = 1; step <= batches; ++step) {
     const auto draw = [&](std::int64_t position) { return data.training->draw({sampler, step, position}); };
-    examples += std::ssize(load_ahead({0, sampler.batch_size(step)}, draw).get());
+    examples += loader.load({0, sampler.batch_size(step)}, draw, count).get();
   }
   fmt::print("{}\n", static_cast<double>(examples) * CLOCKS_PER_SEC / (std::clock() - start));
   return 0;

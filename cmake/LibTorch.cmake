@@ -34,17 +34,18 @@ target_link_libraries(libtorch::cpu INTERFACE ${torch_lib}/libtorch_cpu.so ${tor
 
 # The wheel's own CUDA libraries come first: one process must hold one NCCL.
 cmake_path(SET wheels NORMALIZE ${REBATCH_TORCH_ROOT}/../nvidia)
-set(cuda_roots ${wheels}/cu13 ${wheels}/cuda_runtime ${wheels}/cuda_nvcc ${wheels}/cuda_cccl ${wheels}/nccl
+set(cuda_roots ${wheels}/cu13 ${wheels}/cuda_runtime ${wheels}/cuda_nvcc ${wheels}/cuda_cccl ${wheels}/nccl ${wheels}/nvtx
     ${CUDAToolkit_ROOT} $ENV{CUDA_HOME} $ENV{NCCL_HOME} /usr/local/cuda)
 find_path(REBATCH_CUDA_INCLUDE cuda_runtime.h HINTS ${cuda_roots} PATH_SUFFIXES include)
 find_path(REBATCH_CRT_INCLUDE crt/host_config.h HINTS ${cuda_roots} PATH_SUFFIXES include)
 find_path(REBATCH_CCCL_INCLUDE nv/target HINTS ${cuda_roots} PATH_SUFFIXES include include/cccl)
 find_path(REBATCH_NCCL_INCLUDE nccl.h HINTS ${cuda_roots} PATH_SUFFIXES include)
+find_path(REBATCH_NVTX_INCLUDE nvtx3/nvToolsExt.h HINTS ${cuda_roots} PATH_SUFFIXES include)
 find_library(REBATCH_CUDART NAMES ${cudart_name} HINTS ${REBATCH_TORCH_ROOT} ${cuda_roots} PATH_SUFFIXES lib lib64)
 find_library(REBATCH_NCCL NAMES libnccl.so.2 HINTS ${cuda_roots} PATH_SUFFIXES lib lib64)
 
 set(missing_for_cuda)
-foreach(part CUDA_INCLUDE CRT_INCLUDE CCCL_INCLUDE NCCL_INCLUDE CUDART NCCL)
+foreach(part CUDA_INCLUDE CRT_INCLUDE CCCL_INCLUDE NCCL_INCLUDE NVTX_INCLUDE CUDART NCCL)
   if(NOT REBATCH_${part})
     list(APPEND missing_for_cuda REBATCH_${part})
   endif()
@@ -64,6 +65,7 @@ else()
   target_include_directories(nccl::headers INTERFACE
     ${REBATCH_NCCL_INCLUDE} ${REBATCH_CUDA_INCLUDE} ${REBATCH_CRT_INCLUDE} ${REBATCH_CCCL_INCLUDE})
   add_library(libtorch::cuda INTERFACE IMPORTED GLOBAL)
+  target_include_directories(libtorch::cuda INTERFACE ${REBATCH_NVTX_INCLUDE})
   # Nothing names a symbol of torch_cuda: its kernels register themselves.
   target_link_libraries(libtorch::cuda INTERFACE libtorch::cpu nccl::headers
     -Wl,--push-state,--no-as-needed ${torch_lib}/libtorch_cuda.so -Wl,--pop-state

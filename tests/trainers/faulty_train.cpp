@@ -168,6 +168,7 @@ class FaultyModel : public Model {
   std::vector<Parameter> parameters() override { return real_->parameters(); }
   void initialise(std::uint64_t seed) override { real_->initialise(seed); }
   std::int64_t statistics_size() const override { return real_->statistics_size(); }
+  bool sums_statistics_in_loss() const override { return real_->sums_statistics_in_loss(); }
   at::Tensor statistics(Batch batch, const Context& context) override {
     return real_->statistics(batch, context);
   }

@@ -50,14 +50,15 @@ add_library(rebatch_engine STATIC
   storage/weights.cpp
   trainer.cpp
   training_job.cpp
+  upload.cpp
 )
-target_link_libraries(rebatch_engine PUBLIC rebatch_engine_core PRIVATE CLI11::CLI11)
+target_link_libraries(rebatch_engine PUBLIC rebatch_engine_core PRIVATE CLI11::CLI11 gomp)
 rebatch_use_torch(rebatch_engine)
 
 # Loaded only by jobs that use a GPU, so that the others start without CUDA's libraries.
 if(REBATCH_CUDA)
   add_library(rebatch_cuda MODULE cuda_device.cpp collective/nccl.cpp)
-  target_link_libraries(rebatch_cuda PRIVATE rebatch_common libtorch::cuda)
+  target_link_libraries(rebatch_cuda PRIVATE rebatch_common libtorch::cuda ${CMAKE_DL_LIBS})
   target_link_options(rebatch_cuda PRIVATE -Wl,--no-undefined)
   install(TARGETS rebatch_cuda LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT trainer)
 endif()

@@ -5,17 +5,25 @@
 
 namespace rebatch {
 
+// Each rank sums the statistics exactly once, be it before its passes, inside its only one, or after that has
+// failed. So ranks need not agree on the way. If one fails the sum is wrong, but then all start over.
 std::optional<Miss> Accumulator::accumulate(const Share& share, std::int64_t micro) {
   last_tries_ = 0;
-  const bool one_pass = parts_.team.placement().world == 1 && share.size() <= micro &&
-                        !parts_.model.extent(share.batch({0, share.size()}));
-  statistics_ = one_pass && parts_.model.finds_own_statistics() ? at::Tensor() : parts_.statistics;
-  if (statistics_.defined()) {
-    const std::optional<Miss> miss = sweep(Work::kStatistics, share, micro);
-    parts_.team.sum(parts_.statistics);
-    if (miss) return miss;
+  statistics_due_ = parts_.statistics.defined();
+  const bool sums_in_pass = parts_.model.sums_statistics_in_loss() && share.size() > 0 &&
+                            share.size() <= micro && !parts_.model.extent(share.batch({0, share.size()}));
+  std::optional<Miss> miss;
+  if (statistics_due_ && !sums_in_pass) {
+    miss = sweep(Work::kStatistics, share, micro);
+    sum_statistics();
   }
-  return sweep(Work::kGradient, share, micro);
+  if (!miss) miss = sweep(Work::kGradient, share, micro);
+  sum_statistics();
+  return miss;
+}
+
+void Accumulator::sum_statistics() {
+  if (std::exchange(statistics_due_, false)) parts_.team.sum(parts_.statistics);
 }
 
 // A failed pass may have added part of its result, so the sweep starts over.
@@ -74,13 +82,20 @@ Accumulator::Pass Accumulator::plan_pass(Work work, const Share& share, std::int
 }
 
 PassResult Accumulator::run(Work work, const Share& share, const Pass& pass) {
-  const Context context{share.global_examples,
-                        parts_.job.group,
-                        std::span(share.draws).subspan(pass.examples.first, pass.examples.count),
-                        share.step,
-                        update_,
-                        work == Work::kGradient ? statistics_ : at::Tensor(),
-                        pass.recompute};
+  Context context{share.global_examples,
+                  parts_.job.group,
+                  std::span(share.draws).subspan(pass.examples.first, pass.examples.count),
+                  share.step,
+                  update_,
+                  statistics_due_ ? at::Tensor() : parts_.statistics,
+                  pass.recompute};
+  if (work == Work::kGradient && statistics_due_) {
+    context.sum_statistics = [this](const at::Tensor& own) {
+      if (statistics_due_) parts_.statistics.copy_(own.detach());
+      sum_statistics();
+      return parts_.statistics;
+    };
+  }
   const at::AutoGradMode gradients(work == Work::kGradient);
   const PassResult result = parts_.passes.run(
       share.batch(pass.examples),

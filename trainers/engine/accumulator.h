@@ -61,6 +61,7 @@ class Accumulator {
   };
 
   std::optional<Miss> sweep(Work work, const Share& share, std::int64_t micro);
+  void sum_statistics();
   void start_over(Work work);
   Pass plan_pass(Work work, const Share& share, std::int64_t first, std::int64_t micro) const;
   PassResult run(Work work, const Share& share, const Pass& pass);
@@ -73,7 +74,7 @@ class Accumulator {
   Packer packer_;
   Ceiling without_recomputing_;
   Counts counts_;
-  at::Tensor statistics_;  // of this step, unless the model finds them itself
+  bool statistics_due_ = false;  // this rank has yet to take part in their sum
   int last_tries_ = 0;
   bool told_of_recomputing_ = false;
 };

@@ -115,8 +115,14 @@ void Channel::enter(const char* phase) {
   pulse();
 }
 
+void Channel::set_device_waits(std::function<bool()> waits) {
+  const std::lock_guard lock(pulse_mutex_);
+  device_waits_ = std::move(waits);
+}
+
 void Channel::pulse() {
-  if (launched()) send(protocol::Pulse{phase_.load(), work_, waiting_});
+  const std::lock_guard lock(pulse_mutex_);
+  if (launched()) send(protocol::Pulse{phase_.load(), work_, waiting_ || (device_waits_ && device_waits_())});
 }
 
 void Channel::write(const Json& message) {

@@ -47,6 +47,9 @@ class Channel {
     Channel& channel_;
   };
 
+  // `waits` says whether the device waits for other ranks, while the step's thread has gone on.
+  void set_device_waits(std::function<bool()> waits);
+
   bool asked_to_stop_after_step() const { return stop_after_step_; }
 
   // `save` writes the last finished step, keeps the state from changing again, and returns that step.
@@ -80,6 +83,9 @@ class Channel {
   std::atomic<bool> waiting_ = false;
   std::atomic<bool> stop_after_step_ = false;
   std::atomic<bool> leads_ = true;
+
+  std::mutex pulse_mutex_;
+  std::function<bool()> device_waits_;
 
   std::mutex end_mutex_;
   std::function<std::int64_t()> last_save_;

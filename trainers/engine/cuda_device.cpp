@@ -5,6 +5,8 @@
 #include <c10/cuda/CUDAException.h>
 #include <c10/cuda/CUDAGuard.h>
 #include <cuda_runtime_api.h>
+#include <dlfcn.h>
+#include <nvtx3/nvToolsExt.h>
 
 #include "common/environment.h"
 #include "common/error.h"
@@ -21,6 +23,9 @@ namespace allocator = c10::cuda::CUDACachingAllocator;
 constexpr Bytes kLazyReserve = 384 * kMiB;
 // What is in use on a GPU beyond this, when the context has just been made, belongs to other processes.
 constexpr Bytes kLargestContext = 768 * kMiB;
+
+// The first generation with bf16 and TF32.
+constexpr int kAmpere = 8;
 
 struct GpuMemory {
   Bytes free;
@@ -45,14 +50,16 @@ bool says(const std::exception& error, const char* words) {
 }
 
 // Only the allocator has a type for it. CUDA's runtime and driver, cuBLAS, cuDNN 9 and cuDNN's search for a
-// plan whose workspace fits each have their own words, and cuFFT has none but the last.
+// plan whose workspace fits each have their own words, and cuFFT has only a general one. Where NVML will
+// not list a GPU's processes, as on MIG, the allocator fails an assertion while it words its error.
 bool is_cuda_oom(const std::exception& error) {
   constexpr std::array kWords{"error: out of memory",
                               "_ALLOC_FAILED",
                               "DEVICE_ALLOCATION_FAILED",
                               "unable to find an engine",
                               "Unable to find a valid cuDNN algorithm",
-                              "CUFFT_INTERNAL_ERROR"};
+                              "CUFFT_INTERNAL_ERROR",
+                              "NVML_SUCCESS == r INTERNAL ASSERT FAILED"};
   return dynamic_cast<const c10::OutOfMemoryError*>(&error) != nullptr ||
          std::any_of(kWords.begin(), kWords.end(), [&](const char* words) { return says(error, words); });
 }
@@ -61,6 +68,44 @@ bool is_cuda_oom(const std::exception& error) {
 bool is_full_or_taken(const std::exception& error) {
   return is_cuda_oom(error) || says(error, "busy or unavailable");
 }
+
+// NVRTC, which compiles some of LibTorch's kernels at their first use, opens a second library by name. In
+// NVIDIA's wheels the loader would not find it. It lies beside CUDA's runtime, or in a wheel of its own
+// before CUDA 13.
+void preload_nvrtc_builtins() {
+  Dl_info runtime{};
+  if (dladdr(reinterpret_cast<void*>(&cudaGetErrorString), &runtime) == 0) return;
+  const fs::path beside = fs::path(runtime.dli_fname).parent_path();
+  for (const fs::path& folder : {beside, beside / "../../cuda_nvrtc/lib"}) {
+    std::error_code missing;
+    for (const fs::directory_entry& file : fs::directory_iterator(folder, missing)) {
+      if (file.path().filename().string().starts_with("libnvrtc-builtins.so."))
+        dlopen(file.path().c_str(), RTLD_LAZY);
+    }
+  }
+}
+
+// A point in the default stream. Any thread may ask about it.
+class StreamMark {
+ public:
+  explicit StreamMark(c10::DeviceIndex index) : index_(index) {
+    C10_CUDA_CHECK(cudaEventCreateWithFlags(&event_, cudaEventDisableTiming));
+  }
+  StreamMark(const StreamMark&) = delete;
+  StreamMark& operator=(const StreamMark&) = delete;
+  ~StreamMark() { std::ignore = cudaEventDestroy(event_); }
+
+  void move_to_end() { C10_CUDA_CHECK(cudaEventRecord(event_, c10::cuda::getDefaultCUDAStream(index_))); }
+  void hold_back(cudaStream_t stream) const { C10_CUDA_CHECK(cudaStreamWaitEvent(stream, event_)); }
+  // An error is for the step's thread to find.
+  bool is_ahead() const {
+    return cudaSetDevice(index_) == cudaSuccess && cudaEventQuery(event_) == cudaErrorNotReady;
+  }
+
+ private:
+  c10::DeviceIndex index_;
+  cudaEvent_t event_ = nullptr;
+};
 
 class CudaDevice : public Device {
  public:
@@ -72,11 +117,10 @@ class CudaDevice : public Device {
       setenv("NCCL_HOSTID", fmt::format("{}-{}", host_name(), request.placement.rank).c_str(), 1);
     }
     c10::cuda::set_device(index_);
-    // fp32 means fp32: TF32 would break the agreement between splits.
-    at::globalContext().setAllowTF32CuDNN(false);
-    at::globalContext().setAllowTF32CuBLAS(false);
+    CudaDevice::allow_tf32(false);
     // The allocator's statistics exist only after a first tensor.
     at::zeros({1}, id());
+    state_written_.emplace(index_);
 
     const GpuMemory memory = gpu_memory();
     outside_ = std::min(memory.total - memory.free - reserved(), kLargestContext) + kLazyReserve;
@@ -94,8 +138,11 @@ class CudaDevice : public Device {
     setenv("NCCL_RUNTIME_CONNECT", "0", 0);
     const Bytes free_before = gpu_memory().free;
     const c10::cuda::CUDAStream stream = c10::cuda::getCurrentCUDAStream(index_);
-    auto collective = nccl_collective(
-        request_.placement, share, {stream.stream(), [stream] { return stream.query(); }}, request_.patience);
+    const auto mark = std::make_shared<StreamMark>(index_);
+    auto collective = nccl_collective(request_.placement, share,
+                                      {stream.stream(), [stream] { return stream.query(); },
+                                       [mark] { mark->move_to_end(); }, [mark] { return mark->is_ahead(); }},
+                                      request_.patience);
     outside_ += std::max<Bytes>(free_before - gpu_memory().free, 0) / sharing_;
     measure_now();
     return collective;
@@ -119,27 +166,36 @@ class CudaDevice : public Device {
         start, {count}, [](void* block) { cudaFreeHost(block); }, at::kFloat);
   }
 
+  void state_changed() override { state_written_->move_to_end(); }
+
   std::function<void()> prepare_copy(const at::Tensor& to, const at::Tensor& from) override {
-    const c10::cuda::CUDAGuard guard(index_);
-    cudaEvent_t written = nullptr;
-    C10_CUDA_CHECK(cudaEventCreateWithFlags(&written, cudaEventDisableTiming));
-    C10_CUDA_CHECK(cudaEventRecord(written, c10::cuda::getDefaultCUDAStream(index_)));
-    return [=, index = index_] {
-      const c10::cuda::CUDAGuard copier_guard(index);
-      const c10::cuda::CUDAStream stream = c10::cuda::getStreamFromPool(false, index);
-      C10_CUDA_CHECK(cudaStreamWaitEvent(stream, written));
+    return [this, to, from] {
+      const c10::cuda::CUDAGuard guard(index_);
+      const c10::cuda::CUDAStream stream = c10::cuda::getStreamFromPool(false, index_);
+      state_written_->hold_back(stream);
       C10_CUDA_CHECK(
           cudaMemcpyAsync(to.data_ptr(), from.data_ptr(), from.nbytes(), cudaMemcpyDeviceToHost, stream));
       stream.synchronize();
-      C10_CUDA_CHECK(cudaEventDestroy(written));
     };
   }
 
-  at::Tensor for_upload(const at::Tensor& tensor) const override {
+  at::Tensor transfer_buffer(Bytes size) const override {
     // A loader's thread would otherwise make a context on GPU 0.
     const c10::cuda::CUDAGuard guard(index_);
-    return tensor.contiguous().pin_memory();
+    return at::empty({size}, at::TensorOptions(at::kByte).pinned_memory(true));
   }
+
+  void wait() override { c10::cuda::getCurrentCUDAStream(index_).synchronize(); }
+
+  // With TF32 off LibTorch also keeps cuDNN's bf16 recurrences off the tensor cores.
+  bool allow_tf32(bool allowed) override {
+    at::globalContext().setAllowTF32CuDNN(allowed);
+    at::globalContext().setAllowTF32CuBLAS(allowed);
+    return allowed && gpu_properties(index_).major >= kAmpere;
+  }
+
+  void begin_step() override { nvtxRangePushA("step"); }
+  void end_step() override { nvtxRangePop(); }
 
   void measure() override {
     if (std::chrono::steady_clock::now() >= next_measurement_) measure_now();
@@ -196,6 +252,7 @@ class CudaDevice : public Device {
   Bytes budget_ = 0;
   Bytes before_pass_ = 0;
   std::chrono::steady_clock::time_point next_measurement_;
+  std::optional<StreamMark> state_written_;
 };
 
 }  // namespace
@@ -207,7 +264,7 @@ void rebatch_cuda_hardware(Hardware& hardware) {
     throw UserError("{}", cudaGetErrorString(error));
   }
   if (gpus == 0) throw UserError("CUDA sees no device");
-  constexpr int kAmpere = 8;
+  preload_nvrtc_builtins();
   hardware = {gpus, false, gpu_properties(0).major >= kAmpere,
               [gpus](const DeviceRequest& request) { return std::make_unique<CudaDevice>(request, gpus); },
               is_full_or_taken};

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <ATen/ops/empty.h>
 
 #include <chrono>
 #include <memory>
@@ -27,12 +28,24 @@ class Device {
   virtual at::Tensor allocate(std::int64_t count) = 0;
   // Sets host memory aside for copies of the state. Every rank calls it; one per node is the `owner`.
   virtual at::Tensor staging(std::int64_t count, bool owner) = 0;
-  // Returns a function for any thread. It copies `from` as it is now, provided that nothing changes it
-  // meanwhile.
+  // Call it when all that changes the state has been asked of the device.
+  virtual void state_changed() {}
+  // Returns a function for any thread. It copies `from` as state_changed() left it, provided that nothing
+  // changes it meanwhile. The copy waits for no later work, which may be a reduction with a rank that is
+  // gone.
   virtual std::function<void()> prepare_copy(const at::Tensor& to, const at::Tensor& from) = 0;
 
-  // On any thread: the same values, in the host memory from which the device takes them fastest.
-  virtual at::Tensor for_upload(const at::Tensor& tensor) const { return tensor; }
+  // On any thread: bytes of host memory that the device reads and writes without making the host wait.
+  virtual at::Tensor transfer_buffer(Bytes size) const { return at::empty({size}, at::kByte); }
+  // Returns when the device has done all that was asked of it.
+  virtual void wait() {}
+
+  // Whether products of fp32 values may round their factors to TF32. At first they may not. Returns whether
+  // they now do.
+  virtual bool allow_tf32(bool /*allowed*/) { return false; }
+  // These mark a training step for profilers.
+  virtual void begin_step() {}
+  virtual void end_step() {}
 
   // Works out the budget anew, from the limits and from what is free.
   virtual void measure() = 0;

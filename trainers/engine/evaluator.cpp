@@ -3,15 +3,21 @@
 #include <fmt/format.h>
 
 #include "trainers/engine/loader.h"
+#include "trainers/engine/upload.h"
 
 namespace rebatch {
 
 void Evaluator::run(const Dataset& data, Slice positions, const Visit& visit) {
   const at::NoGradGuard no_gradients;
   const std::int64_t end = positions.first + positions.count;
+  Loader loader(std::min<std::int64_t>(batch_, 8));
   const auto load_from = [&](std::int64_t first) {
-    return load_ahead({first, std::min(batch_, end - first)},
-                      [&](std::int64_t index) { return data.read(index); });
+    return loader.load(
+        {first, std::min(batch_, end - first)}, [&](std::int64_t index) { return data.read(index); },
+        [&](std::vector<Example> examples) {
+          gather_for_upload(examples, passes_.device());
+          return examples;
+        });
   };
   auto next = load_from(positions.first);
   for (std::int64_t first = positions.first; first < end;) {

@@ -33,6 +33,8 @@ class Dataset {
   virtual Example read(std::int64_t index) const = 0;
   // A training example, augmented. It may depend on nothing but the draw.
   virtual Example draw(const Draw& draw) const { return read(draw.example()); }
+  // The same, cut to a fraction of a second's work for a CPU. A new GPU's gradient is checked on these.
+  virtual Example draw_small(const Draw& draw) const { return this->draw(draw); }
   // The example's files, for messages.
   virtual std::string describe(std::int64_t index) const { return "example " + std::to_string(index); }
   // Changes when examples are added, removed or reordered, and not when the folder is moved or copied.
@@ -80,6 +82,8 @@ struct Context {
   std::size_t update = 0;       // its place in Model::updates()
   at::Tensor statistics;        // Model::statistics summed over the global batch, on the device, if any
   bool recompute = false;       // memory is short: keep less for backward, for the same result
+  // Where `statistics` is undefined: takes this batch's, and returns their sum over the global batch.
+  std::function<at::Tensor(const at::Tensor&)> sum_statistics = [](const at::Tensor& own) { return own; };
 
   bool training() const { return step > 0; }
   // For some whole groups of the batch.
@@ -114,11 +118,13 @@ class Model {
   // values over the global batch.
   virtual std::int64_t statistics_size() const { return 0; }
   virtual at::Tensor statistics(Batch /*batch*/, const Context& /*context*/) { return {}; }
-  // Whether loss() can do without Context::statistics if its batch is the whole global batch.
-  virtual bool finds_own_statistics() const { return false; }
+  // Whether loss() calls Context::sum_statistics when it is given no statistics. A rank that takes its
+  // examples in one pass is then spared the first.
+  virtual bool sums_statistics_in_loss() const { return false; }
 
   // If examples differ in size: a number that grows in step with the memory of one pass over this batch,
-  // which is still on the CPU. The engine then sorts and packs each step's groups by it.
+  // which is still on the CPU. The engine then sorts and packs each step's groups by it. Any thread may
+  // call it.
   virtual std::optional<double> extent(Batch /*batch*/) const { return std::nullopt; }
 
   // This micro-batch's part of the loss: values and gradients add up to those of the global batch. The

@@ -25,6 +25,8 @@ class Passes {
   PassResult run(Batch batch, const std::function<at::Tensor(Batch)>& forward,
                  const std::function<void(const at::Tensor&)>& finish);
 
+  const Device& device() const { return device_; }
+
   // Call it when the smallest pass has failed `failures` times. Waits a little, or throws Fault with advice.
   void wait_or_give_up(int failures, const std::string& what, Bytes need, const std::string& advice);
 
@@ -32,6 +34,7 @@ class Passes {
   Device& device_;
   Channel& channel_;
   bool bf16_;
+  std::string last_error_;  // that was taken for a lack of memory
 };
 
 }  // namespace rebatch

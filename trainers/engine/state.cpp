@@ -135,6 +135,21 @@ at::Tensor TrainingState::gradient_norms(std::size_t update) const {
   return norms_.slice(0, 0, count);
 }
 
+void TrainingState::move_statistics(std::size_t update) {
+  std::vector<at::Tensor> statistics;
+  std::vector<at::Scalar> kept;
+  std::vector<at::Tensor> added;
+  for (const Parameter& parameter : parameters_) {
+    if (parameter.role != Role::kStatistic || !moves(update, parameter)) continue;
+    statistics.push_back(parameter.tensor);
+    kept.emplace_back(parameter.keep);
+    added.push_back(parameter.tensor.grad());
+  }
+  if (statistics.empty()) return;
+  at::_foreach_mul_(statistics, kept);
+  at::_foreach_add_(statistics, added);
+}
+
 void TrainingState::apply(std::size_t update, const std::vector<double>& norms) {
   const at::NoGradGuard no_gradients;
   for (std::size_t i = 0; i < norms.size(); ++i) {
@@ -147,10 +162,7 @@ void TrainingState::apply(std::size_t update, const std::vector<double>& norms) 
     }
     optimisers_[optimiser].move(count, step_ + 1, norms[i]);
   }
-  for (const Parameter& parameter : parameters_) {
-    if (parameter.role != Role::kStatistic || !moves(update, parameter)) continue;
-    parameter.tensor.mul_(parameter.keep).add_(parameter.tensor.grad());
-  }
+  move_statistics(update);
   if (update + 1 < updates_.size()) return;
   model_.finish_step(step_ + 1);
   ++step_;

@@ -20,11 +20,13 @@ class TrainingState {
   std::int64_t step() const { return step_; }
   void set_step(std::int64_t step) { step_ = step; }
   std::size_t updates() const { return updates_.size(); }
+  std::int64_t optimisers() const { return std::ssize(optimisers_); }
 
   // Weights, then Adam's moments.
   const at::Tensor& values() const { return values_; }
   const at::Tensor& staging() const { return staging_; }
 
+  bool moves(std::size_t update, const Parameter& parameter) const;
   // Zeroes the update's gradient and riders, and lets only its parameters require a gradient.
   void begin(std::size_t update);
   // What the ranks add up for it. The riders are part of that.
@@ -48,7 +50,7 @@ class TrainingState {
   std::vector<Parameter> weights_in(const at::Tensor& flat) const;
   std::vector<Parameter> whole_state(const at::Tensor& flat) const;
   void bind(const at::Tensor& flat);
-  bool moves(std::size_t update, const Parameter& parameter) const;
+  void move_statistics(std::size_t update);
 
   Model& model_;
   std::vector<Parameter> parameters_;

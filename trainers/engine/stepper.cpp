@@ -18,7 +18,9 @@ Stepper::Stepper(Model& model, TrainingState& state, Team& team, Device& device,
       device_(device),
       channel_(channel),
       plan_{job.global_batch, job.group, team.placement().world},
-      micro_(plan_.within(assignment.micro_batch)) {
+      micro_(plan_.within(assignment.micro_batch)),
+      on_host_(device.transfer_buffer((TrainingState::kRiders + state.optimisers()) * Bytes{sizeof(float)})
+                   .view(at::kFloat)) {
   Accumulator::Parts parts{model,  state,   team, device,
                            passes, channel, job,  assignment.recompute ? Recompute::kAlways : job.recompute};
   if (model.statistics_size() > 0) parts.statistics = device.allocate(model.statistics_size());
@@ -72,14 +74,19 @@ std::int64_t Stepper::proposal_after(const Share& share, std::size_t update) con
   return proposal;
 }
 
-// The host waits for the device only once all of this is under way.
+// The update's one wait for the device.
 std::vector<double> Stepper::reduce(std::size_t update, Riders& riders) {
-  const at::Tensor on_host = at::from_blob(riders.data(), {TrainingState::kRiders});
-  state_.riders(update).slice(0, kFailed).copy_(on_host.slice(0, kFailed), /*non_blocking=*/true);
+  const at::Tensor own_riders = on_host_.slice(0, 0, TrainingState::kRiders);
+  std::copy(riders.begin(), riders.end(), own_riders.data_ptr<float>());
+  state_.riders(update).slice(0, kFailed).copy_(own_riders.slice(0, kFailed), /*non_blocking=*/true);
   for (const at::Tensor& gradient : state_.gradients(update)) team_.sum(gradient);
-  const at::Tensor norms = state_.gradient_norms(update).cpu();
-  on_host.copy_(state_.riders(update));
-  return {norms.data_ptr<float>(), norms.data_ptr<float>() + norms.numel()};
+  const at::Tensor norms = state_.gradient_norms(update);
+  const at::Tensor own_norms = on_host_.narrow(0, TrainingState::kRiders, norms.numel());
+  own_norms.copy_(norms, /*non_blocking=*/true);
+  own_riders.copy_(state_.riders(update), /*non_blocking=*/true);
+  team_.wait();
+  std::copy_n(own_riders.data_ptr<float>(), riders.size(), riders.begin());
+  return {own_norms.data_ptr<float>(), own_norms.data_ptr<float>() + own_norms.numel()};
 }
 
 void Stepper::resize(std::int64_t proposal, std::size_t update, const std::optional<Miss>& miss) {

@@ -46,6 +46,7 @@ class Stepper {
   Channel& channel_;
   BatchPlan plan_;
   std::int64_t micro_;
+  at::Tensor on_host_;                     // the riders, and then the gradient's norms
   std::vector<Accumulator> accumulators_;  // one for each update, since their needs differ
 };
 

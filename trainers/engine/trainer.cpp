@@ -7,8 +7,9 @@
 #include <set>
 
 #include "common/clock.h"
-#include "trainers/engine/loader.h"
+#include "trainers/engine/error_text.h"
 #include "trainers/engine/storage/restore.h"
+#include "trainers/engine/upload.h"
 
 namespace rebatch {
 
@@ -27,7 +28,9 @@ Trainer::Trainer(const TrainingJob& job, const protocol::Assignment& assignment,
       passes_(device, channel, job.bf16()),
       stepper_(*model_, state_, team_, device, passes_, channel, job.job, assignment),
       validator_(passes_, channel, sampler_, placement.rank, assignment.eval_batch,
-                 {"validation", "use a smaller model"}) {
+                 {"validation", "use a smaller model"}),
+      loader_(
+          std::min<std::int64_t>(device.id().is_cpu() ? 8 : 32, steps_ahead() * positions_in(1).count + 1)) {
   if (team_.leads() && data_.samples)
     samples_.emplace(job, data_, *model_, passes_, channel, assignment.eval_batch);
 }
@@ -67,10 +70,12 @@ void Trainer::start() {
     saver_.emplace(state_, device_, channel_, job_.job,
                    Stamp{assignment_.run_id, assignment_.attempt, 0, identity}, team_.leads());
   }
-  // The budget must see two steps' examples, which is what a rank holds from here on.
-  next_share_ = load_share(state_.step() + 1);
+  device_.state_changed();
+  const bool lacks_tf32 = !device_.allow_tf32(job_.allows_tf32()) && job_.precision == "tf32";
+  // The budget must see as many examples as a rank holds from here on.
+  for (std::int64_t ahead = 1; ahead <= steps_ahead(); ++ahead) load_share(state_.step() + ahead);
   advance_examples();
-  next_share_.wait();
+  next_shares_.back().wait();
   // No rank may start to fill the node's memory before all have seen what is free.
   device_.release();
   device_.measure();
@@ -79,14 +84,16 @@ void Trainer::start() {
   if (!team_.leads()) return;
 
   const int cores = at::get_num_threads();
-  channel_.send(protocol::Ready{fmt::format("{}, {} core{} per rank, {}, {}", device_.name(), cores,
-                                            cores == 1 ? "" : "s", job_.precision, team_.transport()),
-                                source, state_.step(), last_step_, sampler_.steps_per_epoch()});
+  channel_.send(protocol::Ready{
+      fmt::format("{}, {} core{} per rank, {}, {}", device_.name(), cores, cores == 1 ? "" : "s",
+                  lacks_tf32 ? "fp32 for want of TF32" : job_.precision, team_.transport()),
+      source, state_.step(), last_step_, sampler_.steps_per_epoch()});
   channel_.set_last_save([this] { return last_save(); });
 }
 
 Requests Trainer::step() {
   const auto unless_it_ends = c10::make_scope_exit([&] { gate_.abandon(); });
+  device_.begin_step();
   protocol::StepDone done{
       .step = share_.step, .epoch = sampler_.epoch_of(share_.step), .examples = share_.global_examples};
   Requests requests;
@@ -105,12 +112,14 @@ Requests Trainer::step() {
     done.recomputed += gradient.counts.recomputed;
     requests = gradient.requests;
   }
+  device_.state_changed();
   step_seconds_ = done.seconds = seconds_since(step_start_);
   done.memory = device_.held();
   done.memory_limit = device_.limit();
   // Before a last save can see the step, since no checkpoint may be ahead of the events.
   if (team_.leads()) channel_.send(done);
   gate_.leave();
+  device_.end_step();
   step_start_ = std::chrono::steady_clock::now();
   return requests;
 }
@@ -154,19 +163,24 @@ Slice Trainer::positions_in(std::int64_t step) const {
   return even_part(examples, job_.job.group, placement.world, placement.rank);
 }
 
-std::future<std::vector<Example>> Trainer::load_share(std::int64_t step) const {
-  return load_ahead(positions_in(step), [this, step](std::int64_t position) {
-    Example example = data_.training->draw({sampler_, step, position});
-    for (at::Tensor& tensor : example) tensor = device_.for_upload(tensor);
-    return example;
-  });
+void Trainer::load_share(std::int64_t step) {
+  const auto read = [this, step](std::int64_t position) {
+    return data_.training->draw({sampler_, step, position});
+  };
+  const auto finish = [this, step](std::vector<Example> examples) {
+    Share share{step, sampler_.batch_size(step), std::move(examples),
+                draws_at(sampler_, step, positions_in(step))};
+    share.sort_groups(*model_, job_.job.group);
+    gather_for_upload(share.examples, device_);
+    return share;
+  };
+  next_shares_.push_back(loader_.load(positions_in(step), read, finish));
 }
 
 void Trainer::advance_examples() {
-  const std::int64_t step = state_.step() + 1;
-  share_ = {step, sampler_.batch_size(step), next_share_.get(), draws_at(sampler_, step, positions_in(step))};
-  share_.sort_groups(*model_, job_.job.group);
-  next_share_ = load_share(step + 1);
+  share_ = next_shares_.front().get();
+  next_shares_.pop_front();
+  load_share(share_.step + std::ssize(next_shares_) + 1);
 }
 
 bool Trainer::at_end_of_epoch() const {
@@ -215,7 +229,7 @@ std::int64_t Trainer::last_save() {
       channel_.note("the step under way is only partly applied, so the newest saved state stays");
     }
   } catch (const std::exception& error) {
-    channel_.note(fmt::format("the state cannot be saved: {}", error.what()));
+    channel_.note(fmt::format("the state cannot be saved: {}", first_line(error)));
   }
   return saver_->flush();
 }

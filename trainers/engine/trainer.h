@@ -1,7 +1,6 @@
 #pragma once
 
-#include <future>
-
+#include "trainers/engine/loader.h"
 #include "trainers/engine/sample_maker.h"
 #include "trainers/engine/step_gate.h"
 #include "trainers/engine/stepper.h"
@@ -25,7 +24,9 @@ class Trainer {
   Gradient finite_gradient(std::size_t update);
   std::string describe_examples(std::int64_t step) const;
   Slice positions_in(std::int64_t step) const;
-  std::future<std::vector<Example>> load_share(std::int64_t step) const;
+  // Beside a GPU the loaders must never run out of work. On the CPU they share its cores and memory.
+  std::int64_t steps_ahead() const { return device_.id().is_cpu() ? 1 : 2; }
+  void load_share(std::int64_t step);
   void advance_examples();
   bool at_end_of_epoch() const;
   void end_epoch();
@@ -49,7 +50,8 @@ class Trainer {
   std::optional<SampleMaker> samples_;
   std::optional<Saver> saver_;
   Share share_;  // of the step to come
-  std::future<std::vector<Example>> next_share_;
+  Loader loader_;
+  std::deque<std::future<Share>> next_shares_;
   std::chrono::steady_clock::time_point step_start_;
   std::atomic<double> step_seconds_ = 0;  // of the last one
   StepGate gate_;

@@ -52,20 +52,25 @@ TrainingJob::TrainingJob(JobSource source, const std::vector<ModelKind>& kinds)
           settings.number("train.beta1", kind.defaults.beta1, {0, 0.999999}),
           settings.number("train.beta2", kind.defaults.beta2, {0, 0.999999})};
   seed = settings.integer("train.seed", kind.defaults.seed, {0, std::numeric_limits<std::int64_t>::max()});
-  precision = settings.choice("train.precision", {"auto", "bf16", "fp32"});
+  precision = settings.choice("train.precision", {"auto", "bf16", "tf32", "fp32"});
   init = settings.path("train.init");
   recipe = kind.recipe(settings);
   settings.reject_unknown();
 }
 
-void TrainingJob::resolve_precision(bool device_prefers_bf16) {
-  if (precision != "auto") return;
-  precision = device_prefers_bf16 ? "bf16" : "fp32";
+std::optional<std::string> TrainingJob::resolve_precision(bool device_prefers_bf16) {
+  const bool open = precision == "auto";
+  if (!open && precision != "tf32") return std::nullopt;
+  if (open) precision = device_prefers_bf16 ? "bf16" : "fp32";
+  const std::string wanted = precision;
   newest_stamp(job.dir, [&](const SafetensorsFile& file, const Stamp& stamp) {
     const Json stored = stamp.identity.value("train.precision", Json());
-    if (stored != precision) file.verify();
-    precision = stored;
+    if (stored != wanted) file.verify();
+    if (open || stored == "fp32") precision = stored;
   });
+  if (precision == wanted) return std::nullopt;
+  return fmt::format("this run began in {0}, so it goes on in {0}; a new run.dir would be in {1}", precision,
+                     wanted);
 }
 
 Data TrainingJob::open_data(Scan scan) const {

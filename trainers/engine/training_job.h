@@ -17,8 +17,12 @@ struct TrainingJob {
   TrainingJob(JobSource source, const std::vector<ModelKind>& kinds);
 
   // A precision that the file leaves open is that of the run's checkpoints, or else the device's faster one.
-  void resolve_precision(bool device_prefers_bf16);
+  // A run that began in fp32 also stays so if the file says tf32. Returns what to tell the user, if the
+  // checkpoint made a difference.
+  std::optional<std::string> resolve_precision(bool device_prefers_bf16);
   bool bf16() const { return precision == "bf16"; }
+  // In bf16 too, for the products that stay in fp32.
+  bool allows_tf32() const { return precision != "fp32"; }
 
   Data open_data(Scan scan) const;
   Sampler sampler(const Data& data) const {

@@ -4,13 +4,16 @@
 #include <nccl.h>
 #include <sys/mman.h>
 
+#include <atomic>
 #include <cstring>
+#include <mutex>
 #include <set>
 #include <thread>
 
 #include "common/environment.h"
 #include "common/error.h"
 #include "common/files.h"
+#include "common/words.h"
 #include "trainers/engine/fault.h"
 
 namespace rebatch {
@@ -42,6 +45,27 @@ std::set<std::string> transports_in(std::string_view log) {
   return names;
 }
 
+// The end of the log's warnings, or of all its lines if it has none.
+std::string telling_lines(const std::string& log) {
+  constexpr std::ptrdiff_t kMostLines = 8;
+  const bool warns = log.find("NCCL WARN") != std::string::npos;
+  std::vector<std::string> lines = split(log, '\n');
+  std::erase_if(lines, [&](const std::string& line) {
+    return line.empty() || (warns && line.find("NCCL WARN") == std::string::npos);
+  });
+  if (lines.empty()) return "";
+  return fmt::format("\nFrom NCCL's log (NCCL_DEBUG=INFO prints all of it):\n{}",
+                     fmt::join(lines.end() - std::min(std::ssize(lines), kMostLines), lines.end(), "\n"));
+}
+
+Cause cause_of(ncclResult_t result, const std::string& text) {
+  for (const char* words : {"out of memory", "CUDA calloc", "CUDA malloc"}) {
+    if (text.find(words) != std::string::npos) return Cause::kDeviceOom;
+  }
+  if (text.find("shared memory") != std::string::npos) return Cause::kShmFull;
+  return result == ncclRemoteError || result == ncclSystemError ? Cause::kPeerFailure : Cause::kProgramError;
+}
+
 void check_nccl_version(int version) {
   // The configuration struct carries its own version, which a library older than 2.14 cannot read.
   if (version / 10000 != NCCL_MAJOR || version < NCCL_VERSION(2, 14, 0)) {
@@ -66,72 +90,122 @@ class NcclCollective : public Collective {
 
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
-    complete(ncclCommInitRankConfig(&communicator_, placement.world, id, placement.rank, &config));
+    check(ncclCommInitRankConfig(&communicator_, placement.world, id, placement.rank, &config));
+    poll_until([] { return true; });
+    watcher_ = std::jthread([this](const std::stop_token& stop) { watch(stop); });
   }
 
   NcclCollective(const NcclCollective&) = delete;
   NcclCollective& operator=(const NcclCollective&) = delete;
 
-  ~NcclCollective() override { abort(); }
+  ~NcclCollective() override {
+    watcher_ = {};
+    abort();
+  }
 
   void sum(float* values, std::int64_t count) override {
-    complete(ncclAllReduce(values, values, count, ncclFloat32, ncclSum, communicator_, stream_.handle));
+    enqueue([&] {
+      return ncclAllReduce(values, values, count, ncclFloat32, ncclSum, communicator_, stream_.handle);
+    });
   }
 
   void reduce(double* values, std::int64_t count, Reduction reduction) override {
     const ncclRedOp_t operation = reduction == Reduction::kSum ? ncclSum : ncclMin;
-    complete(ncclAllReduce(values, values, count, ncclFloat64, operation, communicator_, stream_.handle));
+    enqueue([&] {
+      return ncclAllReduce(values, values, count, ncclFloat64, operation, communicator_, stream_.handle);
+    });
   }
 
   void broadcast(float* values, std::int64_t count, int root) override {
-    complete(ncclBroadcast(values, values, count, ncclFloat32, root, communicator_, stream_.handle));
+    enqueue([&] {
+      return ncclBroadcast(values, values, count, ncclFloat32, root, communicator_, stream_.handle);
+    });
   }
 
+  void wait() override {
+    const std::lock_guard lock(mutex_);
+    if (fault_) throw *fault_;
+    poll_until(stream_.finished);
+    unwaited_since_.reset();
+    under_way_ = false;
+  }
+
+  bool is_under_way() const override { return under_way_; }
+
   std::string transport() const override {
-    const auto names = transports_in(read_file(fmt::format("/proc/self/fd/{}", log_.get())).value_or(""));
+    const auto names = transports_in(log());
     return fmt::format("NCCL {}.{}.{} {}", version_ / 10000, version_ / 100 % 100, version_ % 100,
                        names.empty() ? "(NCCL_DEBUG=INFO shows its transport)"
                                      : fmt::format("over {}", fmt::join(names, " and ")));
   }
 
  private:
+  using Clock = std::chrono::steady_clock;
+
+  std::string log() const { return read_file(fmt::format("/proc/self/fd/{}", log_.get())).value_or(""); }
+
   void abort() {
     if (communicator_ != nullptr) ncclCommAbort(std::exchange(communicator_, nullptr));
   }
 
-  // Aborting first frees the stream of a kernel that waits for a dead peer, so the state can still be saved.
+  // Aborting frees the stream of a kernel that waits for a dead peer.
   [[noreturn]] void fail(Cause cause, const std::string& text) {
+    fault_.emplace(cause, text + telling_lines(log()));
     abort();
-    throw Fault(cause, text);
+    throw *fault_;
   }
 
   void check(ncclResult_t result) {
     if (result == ncclSuccess || result == ncclInProgress) return;
     const std::string text =
         fmt::format("NCCL: {}: {}", ncclGetErrorString(result), ncclGetLastError(communicator_));
-    if (text.find("out of memory") != std::string::npos || text.find("CUDA calloc") != std::string::npos) {
-      fail(Cause::kDeviceOom, text);
-    }
-    if (text.find("shared memory") != std::string::npos) fail(Cause::kShmFull, text);
-    const bool remote = result == ncclRemoteError || result == ncclSystemError;
-    fail(remote ? Cause::kPeerFailure : Cause::kProgramError, text);
+    fail(cause_of(result, text), text);
   }
 
-  // The stream may be asked only once NCCL has put the work on it.
-  void complete(ncclResult_t result) {
-    using namespace std::chrono_literals;
+  // Returns whether NCCL has put all its work on the stream.
+  bool poll(Clock::time_point start) {
+    ncclResult_t result = ncclSuccess;
+    check(ncclCommGetAsyncError(communicator_, &result));
     check(result);
-    const auto start = std::chrono::steady_clock::now();
-    for (;;) {
-      check(ncclCommGetAsyncError(communicator_, &result));
-      check(result);
-      if (result == ncclSuccess && stream_.finished()) return;
-      const auto waited = std::chrono::steady_clock::now() - start;
-      if (waited > patience_) {
-        fail(Cause::kPeerFailure,
-             fmt::format("NCCL: the other ranks did not answer for {} s", patience_.count()));
+    if (Clock::now() - start > patience_) {
+      fail(Cause::kPeerFailure,
+           fmt::format("NCCL: the other ranks did not answer for {} s", patience_.count()));
+    }
+    return result == ncclSuccess;
+  }
+
+  void poll_until(const std::function<bool()>& done) {
+    using namespace std::chrono_literals;
+    for (const auto start = Clock::now(); !(poll(start) && done());) {
+      if (Clock::now() - start > 1ms) std::this_thread::sleep_for(50us);
+    }
+  }
+
+  // Nothing else may go on the stream until NCCL has put the work there.
+  void enqueue(const std::function<ncclResult_t()>& call) {
+    const std::lock_guard lock(mutex_);
+    if (fault_) throw *fault_;
+    check(call());
+    poll_until([] { return true; });
+    stream_.mark();
+    if (!unwaited_since_) unwaited_since_ = Clock::now();
+  }
+
+  // On its way to wait() the step's thread can block in any CUDA call, behind a collective that will never
+  // end. This thread then sees NCCL's error, and sets it free.
+  void watch(const std::stop_token& stop) {
+    using namespace std::chrono_literals;
+    constexpr auto kPeriod = 250ms;
+    try {
+      for (; !stop.stop_requested(); std::this_thread::sleep_for(kPeriod)) {
+        const std::lock_guard lock(mutex_);
+        if (fault_) return;
+        if (!unwaited_since_ || Clock::now() - *unwaited_since_ < kPeriod) continue;
+        under_way_ = stream_.is_short_of_mark();
+        if (under_way_) poll(*unwaited_since_);
       }
-      if (waited > 1ms) std::this_thread::sleep_for(50us);
+    } catch (const Fault&) {
+      // The next call throws it.
     }
   }
 
@@ -139,7 +213,13 @@ class NcclCollective : public Collective {
   std::chrono::seconds patience_;
   Fd log_;
   int version_ = 0;
+  std::atomic<bool> under_way_ = false;
+
+  std::mutex mutex_;  // NCCL takes one thread at a time
   ncclComm_t communicator_ = nullptr;
+  std::optional<Clock::time_point> unwaited_since_;
+  std::optional<Fault> fault_;
+  std::jthread watcher_;
 };
 
 }  // namespace

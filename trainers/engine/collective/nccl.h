@@ -14,6 +14,8 @@ namespace rebatch {
 struct NcclStream {
   CUstream_st* handle;
   std::function<bool()> finished;
+  std::function<void()> mark = [] {};                             // the end of the work so far
+  std::function<bool()> is_short_of_mark = [] { return false; };  // for any thread
 };
 
 // NCCL has no timeout of its own: a call that takes longer than `patience` counts as a peer's failure.

@@ -34,7 +34,9 @@ void check(const Program& program, JobSource source, bool for_launcher, bool els
   check_run_folder(job);
   if (!elsewhere) find_scratch(job.job.scratch);
   const Hardware hardware = program.hardware(elsewhere ? DeviceChoice::kCpu : job.job.device);
-  job.resolve_precision(hardware.prefers_bf16);
+  const bool depends_on_device = elsewhere && job.precision == "auto";
+  const auto kept_precision = job.resolve_precision(hardware.prefers_bf16);
+  if (kept_precision && !depends_on_device) fmt::print(stderr, "note: {}\n", *kept_precision);
   const Data data = job.open_data(Scan::kVerify);
   const std::int64_t checkpoint_step = job.match_checkpoint(data);
   const std::unique_ptr<Model> model = job.recipe->model();

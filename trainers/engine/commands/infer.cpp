@@ -75,12 +75,17 @@ void infer_on(const Hardware& hardware, const Program& program, const StoredRun&
   const at::Device device = gpu ? gpu->id() : at::kCPU;
   const bool bf16 =
       options.precision == "auto" ? run.job.bf16() && hardware.prefers_bf16 : options.precision == "bf16";
+  const bool tf32 = gpu && gpu->allow_tf32(options.precision == "auto" ? run.job.allows_tf32()
+                                                                       : options.precision != "fp32");
   const Trained trained = run.load(device);
 
   const Stamp& stamp = run.stamp;
   fmt::print("using {}: step {}{}, on the {} in {}\n", run.file.path().string(), stamp.step,
              stamp.valid_loss ? fmt::format(", the least validation loss ({:.5g})", *stamp.valid_loss) : "",
-             gpu ? "GPU" : "CPU", bf16 ? "bf16" : "fp32");
+             gpu ? "GPU" : "CPU",
+             bf16   ? "bf16"
+             : tf32 ? "tf32"
+                    : "fp32");
   std::fflush(stdout);
   const auto open_run = [&](const fs::path& other) {
     return StoredRun(program, other, options).load(device);

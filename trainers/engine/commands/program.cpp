@@ -65,7 +65,7 @@ int run_program(const Program& program, int argc, char** argv) try {
       ->capture_default_str();
   infer_command
       ->add_option("--precision", inference.precision, "By default the run's, if this device is fast at it")
-      ->check(CLI::IsMember({"auto", "bf16", "fp32"}));
+      ->check(CLI::IsMember({"auto", "bf16", "tf32", "fp32"}));
   add_model_options(*infer_command, program.models, inference);
   infer_command->footer("Example: rebatch-train infer runs/dns64 noisy.wav cleaned.wav");
   infer_command->callback([&] { infer(program, inference); });

@@ -7,6 +7,7 @@
 #include "common/job/lease.h"
 #include "trainers/engine/collective/mpi.h"
 #include "trainers/engine/commands/commands.h"
+#include "trainers/engine/error_text.h"
 #include "trainers/engine/trainer.h"
 
 namespace rebatch {
@@ -27,8 +28,7 @@ void share_cores(const Placement& placement) {
 }
 
 protocol::Failure failure_from(const std::exception& error, const Device* device) {
-  const auto* torch_error = dynamic_cast<const c10::Error*>(&error);
-  const std::string text = torch_error != nullptr ? torch_error->what_without_backtrace() : error.what();
+  const std::string text = error_text(error);
   const auto failure = [&](Cause cause, bool final) {
     return protocol::Failure{std::string(cause_name(cause)), text, final};
   };
@@ -62,7 +62,8 @@ struct Worker {
 
     share_cores(placement);
     const Hardware hardware = program.hardware(job->job.device);
-    job->resolve_precision(hardware.prefers_bf16);
+    const auto kept_precision = job->resolve_precision(hardware.prefers_bf16);
+    if (kept_precision && placement.rank == 0) channel.note(*kept_precision);
     // The launcher finds a hang first, and can name the rank.
     const std::chrono::seconds patience = channel.launched() ? std::chrono::hours(24) : std::chrono::hours(1);
     device = hardware.open({placement, job->job.guard, job->job.gpu_memory, job->job.host_memory, patience});

@@ -6,6 +6,7 @@
 
 #include "common/clock.h"
 #include "common/error.h"
+#include "trainers/engine/error_text.h"
 
 namespace rebatch {
 namespace {
@@ -242,11 +243,12 @@ void Saver::report(Kind kind, std::int64_t step, const std::exception& error) {
   const char* what = kind == Kind::kSnapshot ? "snapshot"
                      : kind == Kind::kBest   ? "best weights"
                                              : "checkpoint";
-  channel_.note(fmt::format("no {} of step {}: {}. The last good one is kept", what, step, error.what()));
+  channel_.note(
+      fmt::format("no {} of step {}: {}. The last good one is kept", what, step, first_line(error)));
   if (kind == Kind::kSnapshot) return;
   const std::lock_guard lock(mutex_);
   (kind == Kind::kBest ? best_fault_ : checkpoint_fault_)
-      .emplace(is_disk_full(error) ? Cause::kDiskFull : Cause::kProgramError, error.what(), true);
+      .emplace(is_disk_full(error) ? Cause::kDiskFull : Cause::kProgramError, error_text(error), true);
 }
 
 }  // namespace rebatch

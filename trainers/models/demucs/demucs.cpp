@@ -21,7 +21,7 @@ class DemucsModel final : public Model {
   void initialise(std::uint64_t seed) override { network_.initialise(seed); }
 
   std::int64_t statistics_size() const override { return loss_statistics_size(loss_); }
-  bool finds_own_statistics() const override { return true; }
+  bool sums_statistics_in_loss() const override { return true; }
   at::Tensor statistics(Batch batch, const Context& context) override {
     return loss_statistics(estimate(batch, context), stack_part(batch, kClean));
   }

@@ -84,7 +84,8 @@ at::Tensor loss_part(const LossOptions& options, const at::Tensor& estimate, con
   at::Tensor loss = share * mean_distance(options.distance, estimate, clean);
   if (!options.stft) return loss;
   const SpectralTerms terms = spectral_terms(estimate, clean);
-  const at::Tensor global_energies = context.statistics.defined() ? context.statistics : energies(terms);
+  const at::Tensor global_energies =
+      context.statistics.defined() ? context.statistics : context.sum_statistics(energies(terms));
   return loss + options.stft_sc_factor * convergence_part(terms.error_energy, global_energies) +
          options.stft_mag_factor * share * terms.log_distance.mean();
 }

@@ -12,7 +12,7 @@ namespace rebatch::demucs {
 std::int64_t loss_statistics_size(const LossOptions& options);
 at::Tensor loss_statistics(const at::Tensor& estimate, const at::Tensor& clean);
 
-// These examples' part of the global batch's loss. Without statistics they are taken for all of it.
+// These examples' part of the global batch's loss.
 at::Tensor loss_part(const LossOptions& options, const at::Tensor& estimate, const at::Tensor& clean,
                      const Context& context);
 
