@@ -27,7 +27,8 @@ target_link_libraries(rebatch_models INTERFACE
   rebatch_yukarin
 )
 
-add_executable(rebatch-train main.cpp)
+add_executable(rebatch-train doctor/commands.cpp doctor/small_jobs.cpp main.cpp)
 target_link_libraries(rebatch-train PRIVATE rebatch_models rebatch_audio rebatch_engine CLI11::CLI11)
+rebatch_use_torch(rebatch-train)
 include(${PROJECT_SOURCE_DIR}/cmake/InstallTrainer.cmake)
 include(${PROJECT_SOURCE_DIR}/cmake/InstallLibrary.cmake)

@@ -1,4 +1,5 @@
 #include "trainers/audio/commands.h"
+#include "trainers/doctor/commands.h"
 #include "trainers/engine/program.h"
 #include "trainers/models/all.h"
 #include "trainers/models/demucs/import.h"
@@ -10,6 +11,7 @@ int main(int argc, char** argv) {
     rebatch::add_mix_command(app);
     rebatch::add_score_command(app);
     rebatch::add_import_command(app);
+    rebatch::add_doctor_commands(app);
   };
   return rebatch::run_program({rebatch::built_in_models(), add_commands}, argc, argv);
 }

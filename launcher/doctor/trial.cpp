@@ -9,6 +9,7 @@
 #include "common/error.h"
 #include "common/json_record.h"
 #include "common/words.h"
+#include "launcher/doctor/gpu_trial.h"
 #include "launcher/slurm/batch_script.h"
 #include "launcher/step/step.h"
 
@@ -88,6 +89,7 @@ Findings examine(const Allocation& allocation) {
   nodes.resize(std::min<std::size_t>(nodes.size(), 2));
   Findings findings;
   for (const std::string& node : nodes) examine_node(allocation, node, findings);
+  examine_gpus(allocation, nodes, findings);
   examine_steps(allocation, nodes, {findings, "job"});
   for (Finding& finding : findings) {
     if (finding.host.empty()) finding.host = "job " + allocation.id();
@@ -99,11 +101,12 @@ Findings submit_trial(const ClusterFacts& cluster, const std::vector<std::string
   const bool has_gpus = value_in(cluster.config, "GresTypes").find("gpu") != std::string::npos;
   // In this folder, since a run's folder too must be seen from the nodes.
   const std::string log = fmt::format("rebatch-doctor-{}.out", random_token(4));
+  const bool gpus = has_gpus && !cpu;
   Job job{.dir = "rebatch-doctor",
           .nodes = 2,
           .cores_per_rank = 1,
-          .device = has_gpus && !cpu ? DeviceChoice::kCuda : DeviceChoice::kCpu,
-          .host_memory = 2 * kGiB,
+          .device = gpus ? DeviceChoice::kCuda : DeviceChoice::kCpu,
+          .host_memory = (gpus ? 4 : 2) * kGiB,
           .time_limit = "10",
           .sbatch_options = typed_options};
   job.sbatch_options.insert(job.sbatch_options.end(), {"--output=" + log, "--error=" + log, "--no-requeue"});

@@ -167,7 +167,7 @@ def test_the_doctor_visits_two_nodes(cluster, driver, tmp_path):
         assert found[host, "plugin", "ok"] == f"spank_rebatch.so {version} is loaded"
         assert "process 1 of root holds 4 GiB" in found[host, "gpus", "warning"]
         assert "NCCL_DEBGU" in found[host, "variables", "warning"]
-    assert found["node2", "memory", "ok"] == "cgroup v1 allows 2 GiB"
+    assert found["node2", "memory", "ok"] == "cgroup v1 allows 4 GiB"
     assert "ranks on node1 and node2 start, and reach node1" in result.stdout
     assert "also start through srun --mpi=pmix" in result.stdout
     assert not list(tmp_path.iterdir())

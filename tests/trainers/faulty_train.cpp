@@ -9,6 +9,8 @@
 //                   recomputing cures that
 //   hog-samples     N: sampling more than N examples at once fails to allocate
 //   two-updates     a model of one optimiser moves it twice a step
+//   watch-first-passes  a rank that makes a pass for the loss's statistics leaves the file first-pass-RANK
+//   early-hang-RANK   the next such pass never ends
 //   late-refuse-RANK  STEP: a pass of that step's last update fails to allocate once it has done all its work
 //   late-hang-RANK  STEP: that pass never ends
 //   late-slow-RANK  STEP: that pass takes half a second longer
@@ -24,6 +26,7 @@
 #include <thread>
 
 #include "common/environment.h"
+#include "tests/trainers/odd_model.h"
 #include "trainers/engine/collective/nccl.h"
 #include "trainers/engine/program.h"
 #include "trainers/models/all.h"
@@ -170,6 +173,9 @@ class FaultyModel : public Model {
   std::int64_t statistics_size() const override { return real_->statistics_size(); }
   bool sums_statistics_in_loss() const override { return real_->sums_statistics_in_loss(); }
   at::Tensor statistics(Batch batch, const Context& context) override {
+    while (take_own_order("early-hang")) pause();
+    if (standing_order("watch-first-passes"))
+      replace_file(order_file("first-pass-" + env_text("RANK").value_or("0")), "", Sync::kNo);
     return real_->statistics(batch, context);
   }
   std::vector<Adam> optimisers(const Adam& given) const override { return real_->optimisers(given); }
@@ -218,6 +224,8 @@ class FaultyRecipe : public Recipe {
 };
 
 Hardware faulty_hardware(DeviceChoice choice) {
+  // On a GPU only the orders to the model are heeded.
+  if (choice == DeviceChoice::kCuda && !standing_order("full-gpu")) return find_hardware(choice);
   Hardware hardware = cpu_hardware();
   hardware.needs_mpi = !env_text("TEST_NCCL");
   hardware.open = [](const DeviceRequest& request) { return std::make_unique<FaultyDevice>(request); };
@@ -253,6 +261,7 @@ extern "C" ssize_t __wrap_write(int fd, const void* bytes, std::size_t count) {
 
 int main(int argc, char** argv) {
   std::vector<rebatch::ModelKind> kinds = rebatch::built_in_models();
+  kinds.push_back(rebatch::odd_kind());
   for (rebatch::ModelKind& kind : kinds) {
     kind.recipe = [real = kind.recipe](rebatch::Settings& settings) {
       return std::make_unique<rebatch::FaultyRecipe>(real(settings));

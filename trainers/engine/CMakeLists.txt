@@ -37,6 +37,8 @@ add_library(rebatch_engine STATIC
   device.cpp
   evaluator.cpp
   flat_layout.cpp
+  gpu_check/comparison.cpp
+  gpu_check/first_use.cpp
   loader.cpp
   model.cpp
   optimiser.cpp

@@ -8,6 +8,7 @@
 
 #include "common/clock.h"
 #include "trainers/engine/error_text.h"
+#include "trainers/engine/gpu_check/first_use.h"
 #include "trainers/engine/storage/restore.h"
 #include "trainers/engine/upload.h"
 
@@ -70,6 +71,7 @@ void Trainer::start() {
     saver_.emplace(state_, device_, channel_, job_.job,
                    Stamp{assignment_.run_id, assignment_.attempt, 0, identity}, team_.leads());
   }
+  check_gpu_at_first_use(job_, data_, *model_, state_, device_, team_, channel_);
   device_.state_changed();
   const bool lacks_tf32 = !device_.allow_tf32(job_.allows_tf32()) && job_.precision == "tf32";
   // The budget must see as many examples as a rank holds from here on.

@@ -53,6 +53,7 @@ TrainingJob::TrainingJob(JobSource source, const std::vector<ModelKind>& kinds)
           settings.number("train.beta2", kind.defaults.beta2, {0, 0.999999})};
   seed = settings.integer("train.seed", kind.defaults.seed, {0, std::numeric_limits<std::int64_t>::max()});
   precision = settings.choice("train.precision", {"auto", "bf16", "tf32", "fp32"});
+  check_gpu = settings.flag("train.check_gpu", true);
   init = settings.path("train.init");
   recipe = kind.recipe(settings);
   settings.reject_unknown();

@@ -46,6 +46,7 @@ struct TrainingJob {
   Adam adam;
   std::uint64_t seed;
   std::string precision;
+  bool check_gpu;
   std::optional<fs::path> init;
 };
 

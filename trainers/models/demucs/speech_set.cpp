@@ -42,6 +42,12 @@ class TrainingSegments final : public Dataset {
         *pool_));
   }
 
+  Example draw_small(const Draw& draw) const override {
+    Example example = this->draw(draw);
+    for (at::Tensor& signal : example) signal = signal.slice(0, 0, options_.sample_rate);
+    return example;
+  }
+
   std::string describe(std::int64_t index) const override {
     const auto [file, start] = segments_.find(index);
     return describe_part(set_->pairs[file], options_.sample_rate, start);

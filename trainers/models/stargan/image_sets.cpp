@@ -35,7 +35,6 @@ Region random_crop(const Image& image, Random& random) {
 
 Region whole(const Image& image) { return {0, 0, image.width, image.height}; }
 
-// By hand: ATen would start a team of threads in each loader.
 at::Tensor square_of(const Image& image, const Region& region, std::int64_t side, bool mirrored) {
   const Image square = resize(image, region, side, side);
   at::Tensor bytes = at::empty({side, side, Image::kChannels}, at::kByte);

@@ -38,12 +38,11 @@ class Stretches final : public Dataset {
       : clips_(std::move(clips)), gains_(clips_.size()), frames_(frames), bits_(bits) {}
 
   std::int64_t size() const override { return std::ssize(clips_); }
-  Example read(std::int64_t index) const override { return stretch(index, starts(index) / 2); }
+  Example read(std::int64_t index) const override { return stretch(index, starts(index) / 2, frames_); }
 
-  Example draw(const Draw& draw) const override {
-    constexpr std::uint64_t kStart = 1;
-    const std::int64_t index = draw.example();
-    return stretch(index, draw.random(kStart).below(starts(index)));
+  Example draw(const Draw& draw) const override { return drawn_stretch(draw, frames_); }
+  Example draw_small(const Draw& draw) const override {
+    return drawn_stretch(draw, std::min<std::int64_t>(frames_, 2));
   }
 
   std::string describe(std::int64_t index) const override { return clips_[index].file.path; }
@@ -71,16 +70,22 @@ class Stretches final : public Dataset {
     return gains_[index];
   }
 
+  Example drawn_stretch(const Draw& draw, std::int64_t frames) const {
+    constexpr std::uint64_t kStart = 1;
+    const std::int64_t index = draw.example();
+    return stretch(index, draw.random(kStart).below(starts(index)), frames);
+  }
+
   // Analyses only an excerpt, with margins so wide that its ends do not show.
-  Example stretch(std::int64_t index, std::int64_t start) const {
+  Example stretch(std::int64_t index, std::int64_t start, std::int64_t frames) const {
     constexpr std::int64_t kMargin = kMel.window / 2 / kMel.hop + 1;
     const std::int64_t before = std::min(start, kMargin);
     const std::int64_t first = (start - before) * kMel.hop;
-    const std::int64_t end = std::min((start + frames_ + kMargin) * kMel.hop, length(index));
+    const std::int64_t end = std::min((start + frames + kMargin) * kMel.hop, length(index));
     Signal excerpt = read_mono(clips_[index].file, kMel.rate, first, end - first);
     scale(excerpt, gain(index));
-    return {mel_features(excerpt).narrow(0, before, frames_),
-            encode(excerpt, bits_).narrow(0, before * kMel.hop, frames_ * kMel.hop + 1)};
+    return {mel_features(excerpt).narrow(0, before, frames),
+            encode(excerpt, bits_).narrow(0, before * kMel.hop, frames * kMel.hop + 1)};
   }
 
   std::vector<Clip> clips_;

@@ -39,8 +39,7 @@ Voices select_voices(const fs::path& folder, const Options& options, Scan scan, 
   return chosen;
 }
 
-// Loaders fill tensors by hand: ATen would start a team of threads in each. The rows that `spectra` leaves
-// out, `before` it and after, are zeros.
+// The rows that `spectra` leaves out, `before` it and after, are zeros.
 at::Tensor placed(const Spectra& spectra, std::int64_t before, std::int64_t frames) {
   at::Tensor result = at::empty({frames, kWidth}, at::kFloat);
   float* values = result.data_ptr<float>();
@@ -49,6 +48,24 @@ at::Tensor placed(const Spectra& spectra, std::int64_t before, std::int64_t fram
     std::copy_n(&spectra[frame * kBins], kWidth, values + (before + frame) * kWidth);
   }
   return result;
+}
+
+// The values of Random::normal, with its logarithms and cosines on the vector unit.
+void add_normal_noise(std::span<float> values, double offset, double deviation, Random& random) {
+  constexpr std::int64_t kBlock = 8 * kWidth;
+  const at::Tensor radii = at::empty({kBlock}, at::kDouble);
+  const at::Tensor angles = at::empty({kBlock}, at::kDouble);
+  double* radius = radii.data_ptr<double>();
+  double* angle = angles.data_ptr<double>();
+  for (std::int64_t first = 0; first < std::ssize(values); first += kBlock) {
+    for (std::int64_t i = 0; i < kBlock; ++i) {
+      radius[i] = 1 - random.uniform();
+      angle[i] = random.uniform(0, 2 * std::numbers::pi);
+    }
+    radii.log_().mul_(-2).sqrt_().mul_(angles.cos_());
+    for (std::int64_t i = 0; i < std::min(kBlock, std::ssize(values) - first); ++i)
+      values[first + i] += offset + deviation * radius[i];
+  }
 }
 
 class Envelopes final : public Dataset {
@@ -73,9 +90,12 @@ class Envelopes final : public Dataset {
     return example;
   }
 
-  Example draw(const Draw& draw) const override {
+  Example draw(const Draw& draw) const override { return drawn_crop(draw, options_.train_crop_size); }
+  Example draw_small(const Draw& draw) const override { return drawn_crop(draw, kFrameUnit); }
+
+ private:
+  Example drawn_crop(const Draw& draw, std::int64_t crop) const {
     const Voice& voice = set_.voices[draw.example()];
-    const std::int64_t crop = options_.train_crop_size;
     const std::int64_t frames = voice.frames();
     Random random = draw.random(kCrop);
     // A short recording gets a crop's length of zeros around it, so the crop may miss some or all of it.
@@ -91,7 +111,6 @@ class Envelopes final : public Dataset {
     return {smooth, placed(detailed, first - start, crop)};
   }
 
- private:
   void spoil(std::span<float> input, const Draw& draw) const {
     const Augmentation& augment = options_.augmentation;
     const double deviation = std::abs(draw.random(kBlur).normal()) * augment.blur_size_factor;
@@ -99,7 +118,7 @@ class Envelopes final : public Dataset {
       blur(input.subspan(frame, kWidth), deviation);
     Random random = draw.random(kNoise);
     const double offset = augment.input_global_noise * random.normal();
-    for (float& value : input) value += offset + augment.input_local_noise * random.normal();
+    add_normal_noise(input, offset, augment.input_local_noise, random);
   }
 
   Voices set_;

@@ -1,8 +1,9 @@
 #include "trainers/models/yukarin/smoothing.h"
 
+#include <ATen/ATen.h>
+
 #include <cmath>
 #include <numbers>
-#include <numeric>
 
 namespace rebatch::yukarin {
 namespace {
@@ -28,6 +29,11 @@ std::vector<std::vector<double>> warping(std::int64_t inputs, std::int64_t outpu
 // An inner value of half a spectrum or cepstrum stands for its mirror image too.
 double copies(std::int64_t index) { return index == 0 || index == kBins - 1 ? 1 : 2; }
 
+at::Tensor as_rows(const Spectra& spectra) {
+  return at::from_blob(const_cast<double*>(spectra.data()), {std::ssize(spectra) / kBins, kBins},
+                       at::kDouble);
+}
+
 }  // namespace
 
 Smoothing::Smoothing(std::int64_t order, double alpha)
@@ -49,14 +55,9 @@ Smoothing::Smoothing(std::int64_t order, double alpha)
 
 Spectra Smoothing::operator()(const Spectra& log_envelope) const {
   Spectra smooth(log_envelope.size());
-  for (std::size_t frame = 0; frame < smooth.size(); frame += kBins) {
-    const double* in = &log_envelope[frame];
-    for (std::size_t row = 0; row < to_cepstrum_.size(); row += kBins) {
-      const double coefficient = std::transform_reduce(in, in + kBins, &to_cepstrum_[row], 0.0);
-      for (std::int64_t bin = 0; bin < kBins; ++bin)
-        smooth[frame + bin] += coefficient * from_cepstrum_[row + bin];
-    }
-  }
+  if (smooth.empty()) return smooth;
+  at::Tensor result = as_rows(smooth);
+  at::mm_out(result, at::mm(as_rows(log_envelope), as_rows(to_cepstrum_).t()), as_rows(from_cepstrum_));
   return smooth;
 }
 

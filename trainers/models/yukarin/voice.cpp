@@ -1,5 +1,6 @@
 #include "trainers/models/yukarin/voice.h"
 
+#include <ATen/ATen.h>
 #include <world/cheaptrick.h>
 #include <world/d4c.h>
 #include <world/harvest.h>
@@ -59,7 +60,7 @@ Spectra log_envelope(const Voice& voice, std::int64_t first, const Pitch& pitch)
   Spectra envelope(pitch.size() * kBins);
   CheapTrick(excerpt.samples.data(), excerpt.samples.size(), voice.rate, excerpt.times.data(), pitch.data(),
              pitch.size(), &option, rows_of(envelope).data());
-  for (double& value : envelope) value = std::log(value);
+  at::from_blob(envelope.data(), {std::ssize(envelope)}, at::kDouble).log_();
   return envelope;
 }
 
