@@ -22,6 +22,6 @@ endfunction()
 rebatch_lint_together(lint_engine rebatch_engine rebatch_nn rebatch_kernels rebatch_mel idle-train)
 rebatch_lint_together(lint_models
   rebatch_demucs rebatch_tacotron2 rebatch_vocoder rebatch_stargan rebatch_yukarin rebatch-train)
-rebatch_lint_together(lint_torch_tests kernel_tests nn_tests demucs_tests faulty-train)
+rebatch_lint_together(lint_torch_tests kernel_tests nn_tests demucs_tests faulty-train simulated_operators)
 rebatch_lint_together(lint_launcher_tests launcher_tests torchrun_tests warm_tests classifier_tests seed_tests)
 rebatch_lint_together(lint_other_tests common_tests engine_tests audio_tests tacotron2_tests plugin_tests)

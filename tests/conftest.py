@@ -1,7 +1,10 @@
 import os
+import subprocess
+import sys
 
 import pytest
 from runs import Project, mix_pairs
+from simulated_gpu import DRIVER, SimulatedGpus
 
 
 @pytest.fixture(autouse=True)
@@ -32,11 +35,35 @@ def project(tmp_path, pairs):
         yield made
 
 
+@pytest.fixture(scope="session")
+def simulator(tmp_path_factory):
+    """Makes a machine with simulated GPUs, from the keywords of SimulatedGpus."""
+
+    def make(**keywords):
+        if not DRIVER.exists():
+            pytest.skip("this build has no simulated GPU, which needs torch's wheels for CUDA 13")
+        return SimulatedGpus(tmp_path_factory.mktemp("gpus"), **keywords)
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def gpu_env(simulator):
+    """Gives the variables for a test marked `gpu` that wants so many GPUs: real ones under `./dev gpu`."""
+    if not os.environ.get("REBATCH_REAL_GPU"):
+        return lambda gpus=1: simulator(gpus=gpus).env
+    counting = "import torch; print(torch.cuda.device_count())"
+    present = int(subprocess.check_output([sys.executable, "-c", counting]))
+    # Several ranks on one GPU pose as hosts of their own.
+    shared = {"REBATCH_SHARE_GPUS": "1", "NCCL_SOCKET_IFNAME": "lo", "NCCL_NET": "Socket"}
+    return lambda gpus=1: shared if gpus > present else {}
+
+
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport(item):
-    """CI has all that the tests need but a GPU, so there a skip is a failure."""
+def pytest_runtest_makereport():
+    """CI has all that the tests need, so there a skip is a failure."""
     report = yield
-    if report.skipped and os.environ.get("REBATCH_NO_SKIPS") and not item.get_closest_marker("gpu"):
+    if report.skipped and os.environ.get("REBATCH_NO_SKIPS"):
         report.outcome = "failed"
         report.longrepr = f"skipped where no test may be: {report.longrepr[2]}"
     return report

@@ -1,6 +1,7 @@
 #!/bin/bash
 # Builds the GPU path and checks it, on a machine with a GPU, a Python that has torch, and CMake. It needs no
 # network, Slurm or MPI: `./dev gpu pack`, run beforehand on Debian 12, gathers the rest into build/gpu-kit.
+# `./dev gpu simulated` needs no GPU.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 kit=$PWD/build/gpu-kit
@@ -39,6 +40,7 @@ if [[ ${1:-} == pack ]]; then
   pack
   exit
 fi
+[[ ${1:-} != simulated ]] || exec ./dev test tests/gpu "${@:2}"
 
 options=()
 if [[ -d $kit ]]; then
@@ -61,5 +63,5 @@ cmake --build "$REBATCH_BUILD"
 echo "Built in $SECONDS s."
 "$python" -c 'import torch; raise SystemExit(0 if torch.cuda.is_available() else "torch finds no GPU to check.")'
 mapfile -t tests < <(grep -rl --include='test_*.py' 'mark\.gpu' tests)
-"$python" -m pytest -m gpu -s "${tests[@]}" "$@"
-(($#)) || "$python" bench/step.py --device cuda --compile 1
+REBATCH_REAL_GPU=1 "$python" -m pytest -m gpu -s "${tests[@]}" "$@"
+(($#)) || "$python" bench/gpu.py

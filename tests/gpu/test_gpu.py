@@ -1,11 +1,12 @@
-"""The CUDA path against the CPU's results. `./dev gpu` builds for it and runs it."""
+"""The CUDA path against the CPU's results. The GPU is simulated, unless `./dev gpu` runs this."""
 
+import os
 import subprocess
 import sys
 
 import numpy as np
 import pytest
-from runs import TRAINER, mix_pairs, relative_error
+from runs import TRAINER, relative_error
 
 pytestmark = pytest.mark.gpu
 
@@ -16,27 +17,19 @@ REAL_SHAPE = {
     "model_kernel_size": 8,
     "model_stride": 4,
 }
-# About 690 MiB of activations for each example.
-DNS_SHAPE = REAL_SHAPE | {
-    "model_hidden": 64,
-    "model_depth": 5,
-    "data_segment": 10.0,
-    "data_stride": 10.0,
-    "data_pad": True,
-}
-# Several ranks on one GPU pose as hosts of their own.
-SHARED = {"REBATCH_SHARE_GPUS": "1", "NCCL_SOCKET_IFNAME": "lo", "NCCL_NET": "Socket"}
+ONE_GPU = {"resources_device": "cuda", "resources_ranks_per_node": 1}
+NEIGHBOUR = """
+import sys, torch
+held = torch.empty(torch.cuda.mem_get_info()[0] - int(sys.argv[1]), dtype=torch.int8, device="cuda")
+print(flush=True)
+input()
+"""
 
 
 @pytest.fixture
-def on_gpu(project):
-    import torch
-
-    if not torch.cuda.is_available():
-        pytest.skip("needs a GPU")
-    project.set(**REAL_SHAPE, resources_device="cuda", resources_ranks_per_node=1)
-    project.env |= SHARED if torch.cuda.device_count() < 3 else {}
-    return project
+def on_gpu(project, gpu_env):
+    project.env |= gpu_env()
+    return project.set(**REAL_SHAPE, **ONE_GPU)
 
 
 @pytest.mark.parametrize("causal", [True, False])
@@ -71,32 +64,32 @@ def test_twenty_steps_validation_and_inference_agree_with_the_cpus(on_gpu, pairs
 
 @pytest.mark.parametrize("short_of", ["the exported limit", "the GPU"])
 def test_a_real_cuda_oom_costs_only_the_micro_batch(on_gpu, short_of):
-    mix_pairs(on_gpu.folder / "long", count=32, seed=5, seconds=10)
-    on_gpu.set(**DNS_SHAPE, data_train="long", batch_global=32, train_max_steps=4)
-    roomy = on_gpu.twin(
-        "roomy", resources_device="cuda", resources_ranks_per_node=1, batch_micro=2, data_train="../long"
-    )
+    """Memory is cut to a little more than four examples at once were seen to need, and the batch has 48."""
+    on_gpu.set(data_segment=0.98, batch_global=48, train_max_steps=2)
+    roomy = on_gpu.twin("roomy", **ONE_GPU, batch_micro=4)
+    roomy.env = on_gpu.env
     roomy.run()
+    room = max(event["memory"] for event in roomy.events("step")) + (64 << 20)
     if short_of == "the exported limit":
-        print(on_gpu.run(REBATCH_GPU_MEMORY_LIMIT=str(8 << 30)))
-        assert all(event["memory"] <= 8 << 30 for event in on_gpu.events("step"))
+        print(on_gpu.run(REBATCH_GPU_MEMORY_LIMIT=str(room)))
+        assert all(event["memory"] <= room for event in on_gpu.events("step"))
     else:
-        hog = "from torch import *; x = empty(cuda.mem_get_info()[0] - (8 << 30), dtype=int8, device=0)"
-        argv = [sys.executable, "-c", hog + "; print(flush=True); input()"]
-        with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as neighbour:
+        argv, pipe = [sys.executable, "-c", NEIGHBOUR, str(room)], subprocess.PIPE
+        with subprocess.Popen(argv, env=os.environ | on_gpu.env, stdin=pipe, stdout=pipe) as neighbour:
             assert neighbour.stdout.readline()
             print(on_gpu.run())
             neighbour.stdin.write(b"\n")
     assert on_gpu.events("resize")[0]["cause"] == "device-oom"
-    assert on_gpu.causes() == [None] and on_gpu.status()["micro_batch"] < 32
+    assert on_gpu.causes() == [None] and on_gpu.status()["micro_batch"] < 48
     np.testing.assert_allclose(on_gpu.losses(), roomy.losses(), rtol=1e-3)
 
 
-def test_nccl_ranks_agree_with_one_and_survive_a_kill(on_gpu):
-    on_gpu.set(train_max_steps=60)
-    alone = on_gpu.twin("alone", resources_device="cuda", resources_ranks_per_node=1)
-    alone.run()
-    on_gpu.set(resources_ranks_per_node=3).start()
+def test_nccl_ranks_agree_with_one_and_survive_a_kill(project, gpu_env):
+    env = gpu_env(3)
+    on_gpu = project.set(**ONE_GPU, train_max_steps=60)
+    alone = on_gpu.twin("alone", **ONE_GPU)
+    alone.run(**env)
+    on_gpu.set(resources_ranks_per_node=3).start(**env)
     on_gpu.wait_for_event("checkpoint")
     on_gpu.kill(on_gpu.workers()[1])
     print(output := on_gpu.finish())

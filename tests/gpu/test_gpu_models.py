@@ -11,29 +11,25 @@ ONE_GPU = {"resources_device": "cuda", "resources_ranks_per_node": 1}
 
 @pytest.fixture(params=MODELS)
 def on_cpu(request, tmp_path, tmp_path_factory):
-    import torch
-
-    if not torch.cuda.is_available():
-        pytest.skip("needs a GPU")
     with tiny_job(request.param, tmp_path, tmp_path_factory) as project:
         yield project
 
 
 @pytest.mark.parametrize("recompute", ["never", "always"])
-def test_each_models_gradient_agrees_with_the_cpus(on_cpu, recompute):
+def test_each_models_gradient_agrees_with_the_cpus(on_cpu, gpu_env, recompute):
     on_cpu.set(train_max_steps=1, train_learning_rate=0).run()
     gpu = on_cpu.twin("gpu", **ONE_GPU, batch_micro=2 * on_cpu.group, memory_recompute=recompute)
-    gpu.run()
+    gpu.run(**gpu_env())
     error = relative_error(gpu.first_gradient(), on_cpu.first_gradient())
     print(f"{on_cpu.keys['train.model']}: gradient against the CPU's: {error:.2e}")
     # Rounding can carry a value over a ReLU's kink, which shows in networks this small.
     assert error < 1e-2
 
 
-def test_each_model_trains_validates_and_samples_in_bf16(on_cpu):
+def test_each_model_trains_validates_and_samples_in_bf16(on_cpu, gpu_env):
     on_cpu.set(data_valid=on_cpu.valid, train_sample_every=2).run()
     gpu = on_cpu.twin("gpu", **ONE_GPU, train_precision="bf16")
-    print(gpu.run())
+    print(gpu.run(**gpu_env()))
     np.testing.assert_allclose(gpu.losses(), on_cpu.losses(), rtol=5e-2)
     made = [sorted(path.name for path in job.dir.glob("samples/step-3/*")) for job in (gpu, on_cpu)]
     assert made[0] == made[1] != []

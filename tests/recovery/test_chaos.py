@@ -105,8 +105,9 @@ class Storm:
         self.project.set(resources_ranks_per_node=self.random.randint(1, 6))
 
 
-def weather(project, seed, ranks, faults, same_split, nccl=False):
-    env = {"TEST_NCCL": "1"} if nccl else {}
+def weather(project, seed, ranks, faults, same_split, gpus=None):
+    env, device = (gpus.env, "cuda") if gpus else ({}, "cpu")
+    project.set(resources_device=device)
     project.set(
         train_program=FAULTY_TRAINER, resources_ranks_per_node=ranks, train_max_steps=10**6, batch_global=32
     )
@@ -125,7 +126,7 @@ def weather(project, seed, ranks, faults, same_split, nccl=False):
     project.assert_one_history()
     assert "host-oom" not in project.causes() and "program-error" not in project.causes()
 
-    calm = project.twin("calm", resources_ranks_per_node=ranks)
+    calm = project.twin("calm", resources_device=device, resources_ranks_per_node=ranks)
     calm.run(**env)
     if same_split:
         assert project.losses() == calm.losses()
@@ -154,6 +155,6 @@ def test_a_short_storm(project, seed, ranks, faults, same_split):
         (18, 16, 8, True, False),
     ],
 )
-def test_the_long_storm(project, seed, ranks, faults, same_split, nccl):
+def test_the_long_storm(project, simulator, seed, ranks, faults, same_split, nccl):
     """108 faults in all."""
-    weather(project, seed, ranks, faults, same_split, nccl)
+    weather(project, seed, ranks, faults, same_split, simulator(gpus=6) if nccl else None)

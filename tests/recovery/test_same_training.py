@@ -15,15 +15,17 @@ EVERYTHING = {
     "augment_shift": 800,
     "augment_revecho": 0.5,
 }
-NCCL = {"TEST_NCCL": "1"}
 
 
-@pytest.mark.parametrize(("ranks", "micro", "env"), [(1, 1, {}), (3, 2, {}), (4, 3, NCCL), (12, 1, {})])
-def test_one_gradient_at_any_split(project, ranks, micro, env):
+@pytest.mark.parametrize(
+    ("ranks", "micro", "nccl"), [(1, 1, False), (3, 2, False), (4, 3, True), (12, 1, False)]
+)
+def test_one_gradient_at_any_split(project, simulator, ranks, micro, nccl):
     project.set(**EVERYTHING, batch_global=10, train_max_steps=1)
-    whole = project.twin("whole")
-    whole.run()
-    project.set(resources_ranks_per_node=ranks, batch_micro=micro, train_program=FAULTY_TRAINER).run(**env)
+    env, device = (simulator(gpus=ranks).env, "cuda") if nccl else ({}, "cpu")
+    whole = project.twin("whole", resources_device=device, resources_ranks_per_node=1)
+    whole.run(**env)
+    project.set(resources_device=device, resources_ranks_per_node=ranks, batch_micro=micro).run(**env)
     assert relative_error(project.first_gradient(), whole.first_gradient()) < 1e-5
     assert project.losses() == pytest.approx(whole.losses(), rel=1e-5)
     norm = np.sqrt(sum(np.sum(tensor.astype("f8") ** 2) for tensor in whole.first_gradient().values()))
@@ -73,13 +75,14 @@ def test_mpirun_alone_gives_the_launchers_result(project):
     assert project.has_weights_of(launched)
 
 
-def test_nccl_ranks_name_their_transport_and_restart_in_place(project):
-    project.set(train_program=FAULTY_TRAINER, resources_ranks_per_node=3)
-    straight = project.twin("straight", resources_ranks_per_node=3)
-    assert "over NET/Socket" in straight.run(**NCCL)
+def test_nccl_ranks_name_their_transport_and_restart_in_place(project, simulator):
+    env = simulator(gpus=3).env | {"FAKE_NCCL_SOCKETS": "1"}
+    three_gpus = {"resources_device": "cuda", "resources_ranks_per_node": 3}
+    straight = project.set(train_program=FAULTY_TRAINER, **three_gpus).twin("straight", **three_gpus)
+    assert "over NET/Socket" in straight.run(**env)
 
     project.inject("slow", 100)
-    project.start(**NCCL)
+    project.start(**env)
     project.wait_for_event("checkpoint")
     agents = project.agents()
     assert not any(argv[0] == "mpirun" for argv, _ in project.processes().values())
@@ -91,6 +94,8 @@ def test_nccl_ranks_name_their_transport_and_restart_in_place(project):
     assert project.has_weights_of(straight)
 
 
-def test_an_nccl_that_is_too_old_is_named(project):
-    project.set(train_program=FAULTY_TRAINER, resources_ranks_per_node=2)
-    assert "NCCL 20804 was loaded" in project.run(status=1, **NCCL, TEST_NCCL_VERSION="20804")
+def test_an_nccl_that_is_too_old_is_named(project, simulator):
+    project.set(resources_device="cuda", resources_ranks_per_node=2)
+    assert "NCCL 20804 was loaded" in project.run(
+        status=1, **simulator(gpus=2).env, FAKE_NCCL_VERSION="20804"
+    )

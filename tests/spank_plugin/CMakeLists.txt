@@ -1,7 +1,3 @@
-add_library(stand_in_nvml MODULE stand_in_nvml.cpp)
-target_include_directories(stand_in_nvml PRIVATE ${PROJECT_SOURCE_DIR})
-target_link_libraries(stand_in_nvml PRIVATE ${CMAKE_DL_LIBS})
-
 rebatch_unit_tests(plugin_tests rebatch_plugin Threads::Threads)
 add_dependencies(plugin_tests stand_in_nvml)
 target_compile_definitions(plugin_tests PRIVATE

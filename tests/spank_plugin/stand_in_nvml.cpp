@@ -1,38 +1,34 @@
-// A libnvidia-ml.so.1 for machines with no GPU. It reads files beside itself; sizes are in MiB.
-//   gpus       lines: "gpu UUID SIZE MINOR", "mig UUID SIZE 0" (an instance of the GPU above), "lost - 0 0",
-//              "integrated UUID 0 MINOR", or one word for a sick driver: "hang", "crash", "unloaded",
-//              "mismatch"
-//   held/PID   "UUID SIZE": what that process holds for as long as it lives
-//   limits     appended to, with "UUID CGROUP SOFT HARD" in bytes
+// A libnvidia-ml.so.1 for machines with no GPU. Its own folder is the machine that
+// tests/gpu/simulator/machine.h describes. It appends the limits that it is given to the file "limits" there,
+// as "UUID CGROUP SOFT HARD" in bytes.
 
 #include <dlfcn.h>
 #include <unistd.h>
 
 #include <csignal>
 #include <cstdio>
+#include <cstring>
 #include <filesystem>
 #include <fstream>
 #include <list>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "common/nvml_abi.h"
+#include "tests/gpu/simulator/machine.h"
 
 namespace {
 
 using namespace rebatch::nvml;
+using namespace rebatch::simulator;
 namespace fs = std::filesystem;
 
-constexpr std::uint64_t kMebibyte = 1 << 20;
 constexpr std::uint64_t kKeptByDriver = 256 * kMebibyte;
 constexpr int kLost = 15, kMismatch = 18;
 
-struct Device {
-  std::string kind, uuid;
-  std::uint64_t mebibytes = 0;
-  unsigned minor = 0;
+struct Device : ListedGpu {
   std::vector<Device*> instances;
-  std::vector<Process> processes;
 };
 
 std::list<Device> devices;
@@ -51,16 +47,20 @@ Device* find_device(const std::string& uuid) {
   return nullptr;
 }
 
-void read_holdings() {
-  for (const auto& file : fs::directory_iterator(own_folder() / "held")) {
-    const std::string pid = file.path().filename();
-    if (!fs::exists("/proc/" + pid)) continue;
-    std::ifstream text(file.path());
-    std::string uuid;
-    for (std::uint64_t mebibytes = 0; text >> uuid >> mebibytes;) {
-      find_device(uuid)->processes.push_back({static_cast<unsigned>(std::stoi(pid)), mebibytes * kMebibyte});
-    }
+struct FirstProcess {  // nvmlProcessInfo_v1_t
+  std::uint32_t pid;
+  std::uint64_t bytes;
+};
+
+template <typename Record>
+int list_processes(const Device& device, unsigned* count, Record* records) {
+  if (number_setting("FAKE_NVML_REFUSES") != 0) return kNoPermission;
+  const std::vector<Holding> holdings = holdings_of(own_folder(), device.uuid);
+  if (std::exchange(*count, holdings.size()) < holdings.size()) return kInsufficientSize;
+  for (const Holding& holding : holdings) {
+    *records++ = {static_cast<std::uint32_t>(holding.pid), holding.mebibytes * kMebibyte};
   }
+  return kSuccess;
 }
 
 }  // namespace
@@ -68,16 +68,14 @@ void read_holdings() {
 extern "C" {
 
 int nvmlInit_v2() {
-  std::ifstream text(own_folder() / "gpus");
-  for (Device device; text >> device.kind;) {
+  if (!devices.empty()) return kSuccess;
+  for (const ListedGpu& device : listed_gpus(own_folder())) {
     while (device.kind == "hang") pause();
     if (device.kind == "crash") raise(SIGKILL);
     if (device.kind == "unloaded") return kDriverNotLoaded;
     if (device.kind == "mismatch") return kMismatch;
-    text >> device.uuid >> device.mebibytes >> device.minor;
-    (device.kind == "mig" ? cards.back()->instances : cards).push_back(&devices.emplace_back(device));
+    (device.kind == "mig" ? cards.back()->instances : cards).push_back(&devices.emplace_back(Device{device}));
   }
-  read_holdings();
   return kSuccess;
 }
 
@@ -136,16 +134,15 @@ int nvmlDeviceGetMemoryInfo_v2(Device* device, Memory* memory) {
   if (device->kind == "integrated") return kNotSupported;
   const std::uint64_t usable = device->mebibytes * kMebibyte;
   *memory = {.total = usable + kKeptByDriver, .reserved = kKeptByDriver};
-  for (const auto& process : device->processes) memory->used += process.bytes;
+  memory->used = hog_mebibytes() * kMebibyte;
+  for (const Holding& holding : holdings_of(own_folder(), device->uuid))
+    memory->used += holding.mebibytes * kMebibyte;
   memory->free = usable - memory->used;
   return kSuccess;
 }
 
 int nvmlDeviceGetComputeRunningProcesses_v3(Device* device, unsigned* count, Process* records) {
-  const bool fits = device->processes.size() <= *count;
-  *count = device->processes.size();
-  if (fits) std::copy(device->processes.begin(), device->processes.end(), records);
-  return fits ? kSuccess : kInsufficientSize;
+  return list_processes(*device, count, records);
 }
 
 int nvmlDeviceSetMemoryLimits_v1(Device* device, Limits* limits) {
@@ -153,5 +150,25 @@ int nvmlDeviceSetMemoryLimits_v1(Device* device, Limits* limits) {
       << device->uuid << ' ' << limits->cgroup << ' ' << limits->soft << ' ' << limits->hard << '\n';
   return fs::is_directory(limits->cgroup) ? kSuccess : kNotSupported;
 }
+
+// The rest is what PyTorch calls, or only looks for.
+
+int nvmlInit() { return nvmlInit_v2(); }
+
+int nvmlDeviceGetHandleByPciBusId_v2(const char* address, Device** device) {
+  return nvmlDeviceGetHandleByIndex_v2(std::stoul(std::strchr(address, ':') + 1, nullptr, 16), device);
+}
+
+int nvmlDeviceGetComputeRunningProcesses(Device* device, unsigned* count, FirstProcess* records) {
+  return list_processes(*device, count, records);
+}
+
+int nvmlSystemGetCudaDriverVersion_v2(int* version) {
+  *version = 13000;
+  return kSuccess;
+}
+
+int nvmlDeviceGetNvLinkRemoteDeviceType() { return kNotSupported; }
+int nvmlDeviceGetNvLinkRemotePciInfo_v2() { return kNotSupported; }
 
 }  // extern "C"

@@ -19,7 +19,7 @@
 //   slow            N: each pass takes N milliseconds longer
 //   disk-full       TEXT: writes to states whose path holds it fail
 //   slow-disk       writes to states crawl
-// With $TEST_NCCL set, ranks talk through the NCCL calls, to a stand-in that works on host memory.
+// With resources.device = "cuda" it runs on the GPU, where "refuse" still refuses the host's memory.
 #include <ATen/ATen.h>
 #include <unistd.h>
 
@@ -27,7 +27,6 @@
 
 #include "common/environment.h"
 #include "tests/trainers/odd_model.h"
-#include "trainers/engine/collective/nccl.h"
 #include "trainers/engine/program.h"
 #include "trainers/models/all.h"
 #include "trainers/nn/backward.h"
@@ -89,17 +88,8 @@ class RefusingAllocator : public c10::Allocator {
 
 class FaultyDevice : public Device {
  public:
-  explicit FaultyDevice(const DeviceRequest& request)
-      : request_(request), real_(cpu_hardware().open(request)) {
+  explicit FaultyDevice(std::unique_ptr<Device> real) : real_(std::move(real)) {
     c10::SetAllocator(at::kCPU, &allocator_, 2);
-  }
-
-  std::unique_ptr<Collective> connect(const ShareBytes& share) override {
-#ifdef HAS_NCCL_STAND_IN
-    if (env_text("TEST_NCCL"))
-      return nccl_collective(request_.placement, share, {nullptr, [] { return true; }}, request_.patience);
-#endif
-    return real_->connect(share);
   }
 
   Bytes budget() const override {
@@ -131,11 +121,18 @@ class FaultyDevice : public Device {
   at::Device id() const override { return real_->id(); }
   std::string name() const override { return real_->name(); }
   Cause oom_cause() const override { return real_->oom_cause(); }
+  std::unique_ptr<Collective> connect(const ShareBytes& share) override { return real_->connect(share); }
   at::Tensor allocate(std::int64_t count) override { return real_->allocate(count); }
   at::Tensor staging(std::int64_t count, bool owner) override { return real_->staging(count, owner); }
   std::function<void()> prepare_copy(const at::Tensor& to, const at::Tensor& from) override {
     return real_->prepare_copy(to, from);
   }
+  void state_changed() override { real_->state_changed(); }
+  at::Tensor transfer_buffer(Bytes size) const override { return real_->transfer_buffer(size); }
+  void wait() override { real_->wait(); }
+  bool allow_tf32(bool allowed) override { return real_->allow_tf32(allowed); }
+  void begin_step() override { real_->begin_step(); }
+  void end_step() override { real_->end_step(); }
   void measure() override { real_->measure(); }
   Bytes limit() const override { return real_->limit(); }
   Bytes held() const override { return real_->held(); }
@@ -143,7 +140,6 @@ class FaultyDevice : public Device {
   void release() override { real_->release(); }
 
  private:
-  DeviceRequest request_;
   std::unique_ptr<Device> real_;
   RefusingAllocator& allocator_ = *new RefusingAllocator;  // LibTorch uses it until the process ends
 };
@@ -224,11 +220,11 @@ class FaultyRecipe : public Recipe {
 };
 
 Hardware faulty_hardware(DeviceChoice choice) {
-  // On a GPU only the orders to the model are heeded.
-  if (choice == DeviceChoice::kCuda && !standing_order("full-gpu")) return find_hardware(choice);
-  Hardware hardware = cpu_hardware();
-  hardware.needs_mpi = !env_text("TEST_NCCL");
-  hardware.open = [](const DeviceRequest& request) { return std::make_unique<FaultyDevice>(request); };
+  const bool on_gpu = choice == DeviceChoice::kCuda && !standing_order("full-gpu");
+  Hardware hardware = on_gpu ? find_hardware(choice) : cpu_hardware();
+  hardware.open = [open = hardware.open](const DeviceRequest& request) {
+    return std::make_unique<FaultyDevice>(open(request));
+  };
   if (choice == DeviceChoice::kCpu || !standing_order("full-gpu")) return hardware;
   hardware.gpus = 1;
   hardware.has_no_room = [](const std::exception& error) {

@@ -65,11 +65,8 @@ def test_data_parallel_training_restarts_warm(place):
 
 
 @pytest.mark.gpu
-def test_training_with_cuda_restarts_warm(place):
-    import torch
-
-    if not torch.cuda.is_available():
-        pytest.skip("PyTorch finds no CUDA device")
+def test_training_with_cuda_restarts_warm(place, gpu_env):
+    place.env |= gpu_env()
     train_with_two_restarts(place, "cuda", ranks=1)
 
 
