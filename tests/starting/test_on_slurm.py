@@ -1,6 +1,7 @@
 """`submit` and `doctor` on a real Slurm, and what the launcher assumes of Slurm and Open MPI."""
 
 import json
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -167,9 +168,22 @@ def test_the_doctor_visits_two_nodes(cluster, driver, tmp_path):
         assert found[host, "plugin", "ok"] == f"spank_rebatch.so {version} is loaded"
         assert "process 1 of root holds 4 GiB" in found[host, "gpus", "warning"]
         assert "NCCL_DEBGU" in found[host, "variables", "warning"]
+    assert "rebatch-train cannot use the GPU" in found["node2", "gradients", "warning"]
     assert found["node2", "memory", "ok"] == "cgroup v1 allows 4 GiB"
     assert "ranks on node1 and node2 start, and reach node1" in result.stdout
     assert "also start through srun --mpi=pmix" in result.stdout
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_doctor_checks_gradients_and_times_a_reduction(cluster, simulator, tmp_path):
+    env = simulator(gpus=2, hosts=("node1", "node2")).env
+    result = cluster.run(REBATCH, "doctor", "--job", "--json", "--gpus-per-node=1", cwd=tmp_path, env=env)
+    assert result.returncode == 0, result.stdout
+    checked = [
+        (item["host"], item["level"]) for item in json.loads(result.stdout) if item["topic"] == "gradients"
+    ]
+    assert checked == [("node1", "ok")] * 5 + [("node2", "ok")] * 5
+    assert re.search(r"NCCL [\d.]+ over \S+ sums 64 MiB among 2 GPUs in [\d.]+ ms", result.stdout)
     assert not list(tmp_path.iterdir())
 
 

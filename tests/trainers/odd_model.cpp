@@ -36,7 +36,10 @@ class OddModel : public Model {
         out_(list_.add("out.weight", {1, 8, 5, 5}, init::constant(0))) {}
 
   std::vector<Parameter> parameters() override { return list_.all(); }
-  void initialise(std::uint64_t seed) override { list_.initialise(seed); }
+  void initialise(std::uint64_t seed) override {
+    list_.initialise(seed);
+    at::manual_seed(seed);  // for the dropout
+  }
 
   std::int64_t statistics_size() const override { return quirk_ == "reads back" ? 1 : 0; }
   at::Tensor statistics(Batch batch, const Context& /*context*/) override {

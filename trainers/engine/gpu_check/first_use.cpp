@@ -92,7 +92,15 @@ void check_gpu_at_first_use(const TrainingJob& job, const Data& data, Model& mod
     return channel.note("the last attempt ended while it checked the GPU, so this one goes on unchecked");
 
   record.begin();
-  const auto survived = c10::make_scope_exit([&] { record.end(); });
+  // A stop that was asked for, as by Ctrl-C, is no reason to leave the next start unchecked.
+  channel.set_last_save([&] {
+    record.end();
+    return 0;
+  });
+  const auto survived = c10::make_scope_exit([&] {
+    channel.set_last_save(nullptr);
+    record.end();
+  });
   const auto start = std::chrono::steady_clock::now();
   const std::unique_ptr<Device> cpu =
       cpu_hardware().open({.placement = team.placement(), .guard = true, .host_memory = job.job.host_memory});
