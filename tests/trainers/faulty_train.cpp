@@ -19,7 +19,7 @@
 //   slow            N: each pass takes N milliseconds longer
 //   disk-full       TEXT: writes to states whose path holds it fail
 //   slow-disk       writes to states crawl
-// With resources.device = "cuda" it runs on the GPU, where "refuse" still refuses the host's memory.
+// With resources.device = "cuda" it runs on the GPU, where "refuse" does nothing.
 #include <ATen/ATen.h>
 #include <unistd.h>
 
@@ -89,7 +89,7 @@ class RefusingAllocator : public c10::Allocator {
 class FaultyDevice : public Device {
  public:
   explicit FaultyDevice(std::unique_ptr<Device> real) : real_(std::move(real)) {
-    c10::SetAllocator(at::kCPU, &allocator_, 2);
+    if (real_->id().is_cpu()) c10::SetAllocator(at::kCPU, &allocator_, 2);
   }
 
   Bytes budget() const override {

@@ -13,6 +13,7 @@
 #include "trainers/engine/collective/nccl.h"
 #include "trainers/engine/device.h"
 #include "trainers/engine/fault.h"
+#include "trainers/engine/stream_mark.h"
 
 namespace rebatch {
 namespace {
@@ -85,28 +86,6 @@ void preload_nvrtc_builtins() {
   }
 }
 
-// A point in the default stream. Any thread may ask about it.
-class StreamMark {
- public:
-  explicit StreamMark(c10::DeviceIndex index) : index_(index) {
-    C10_CUDA_CHECK(cudaEventCreateWithFlags(&event_, cudaEventDisableTiming));
-  }
-  StreamMark(const StreamMark&) = delete;
-  StreamMark& operator=(const StreamMark&) = delete;
-  ~StreamMark() { std::ignore = cudaEventDestroy(event_); }
-
-  void move_to_end() { C10_CUDA_CHECK(cudaEventRecord(event_, c10::cuda::getDefaultCUDAStream(index_))); }
-  void hold_back(cudaStream_t stream) const { C10_CUDA_CHECK(cudaStreamWaitEvent(stream, event_)); }
-  // An error is for the step's thread to find.
-  bool is_ahead() const {
-    return cudaSetDevice(index_) == cudaSuccess && cudaEventQuery(event_) == cudaErrorNotReady;
-  }
-
- private:
-  c10::DeviceIndex index_;
-  cudaEvent_t event_ = nullptr;
-};
-
 class CudaDevice : public Device {
  public:
   CudaDevice(const DeviceRequest& request, int gpus)
@@ -137,12 +116,7 @@ class CudaDevice : public Device {
     // With this NCCL allocates its buffers now, and not in some later collective when memory is short.
     setenv("NCCL_RUNTIME_CONNECT", "0", 0);
     const Bytes free_before = gpu_memory().free;
-    const c10::cuda::CUDAStream stream = c10::cuda::getCurrentCUDAStream(index_);
-    const auto mark = std::make_shared<StreamMark>(index_);
-    auto collective = nccl_collective(request_.placement, share,
-                                      {stream.stream(), [stream] { return stream.query(); },
-                                       [mark] { mark->move_to_end(); }, [mark] { return mark->is_ahead(); }},
-                                      request_.patience);
+    auto collective = nccl_collective(request_.placement, share, index_, request_.patience);
     outside_ += std::max<Bytes>(free_before - gpu_memory().free, 0) / sharing_;
     measure_now();
     return collective;

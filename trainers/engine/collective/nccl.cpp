@@ -15,6 +15,7 @@
 #include "common/files.h"
 #include "common/words.h"
 #include "trainers/engine/fault.h"
+#include "trainers/engine/stream_mark.h"
 
 namespace rebatch {
 namespace {
@@ -76,9 +77,12 @@ void check_nccl_version(int version) {
 
 class NcclCollective : public Collective {
  public:
-  NcclCollective(const Placement& placement, const ShareBytes& share, NcclStream stream,
+  NcclCollective(const Placement& placement, const ShareBytes& share, c10::DeviceIndex gpu,
                  std::chrono::seconds patience)
-      : stream_(std::move(stream)), patience_(patience), log_(capture_nccl_log()) {
+      : stream_(c10::cuda::getDefaultCUDAStream(gpu)),
+        last_call_(gpu),
+        patience_(patience),
+        log_(capture_nccl_log()) {
     check(ncclGetVersion(&version_));
     check_nccl_version(version_);
 
@@ -104,28 +108,24 @@ class NcclCollective : public Collective {
   }
 
   void sum(float* values, std::int64_t count) override {
-    enqueue([&] {
-      return ncclAllReduce(values, values, count, ncclFloat32, ncclSum, communicator_, stream_.handle);
-    });
+    enqueue(
+        [&] { return ncclAllReduce(values, values, count, ncclFloat32, ncclSum, communicator_, stream_); });
   }
 
   void reduce(double* values, std::int64_t count, Reduction reduction) override {
     const ncclRedOp_t operation = reduction == Reduction::kSum ? ncclSum : ncclMin;
-    enqueue([&] {
-      return ncclAllReduce(values, values, count, ncclFloat64, operation, communicator_, stream_.handle);
-    });
+    enqueue(
+        [&] { return ncclAllReduce(values, values, count, ncclFloat64, operation, communicator_, stream_); });
   }
 
   void broadcast(float* values, std::int64_t count, int root) override {
-    enqueue([&] {
-      return ncclBroadcast(values, values, count, ncclFloat32, root, communicator_, stream_.handle);
-    });
+    enqueue([&] { return ncclBroadcast(values, values, count, ncclFloat32, root, communicator_, stream_); });
   }
 
   void wait() override {
     const std::lock_guard lock(mutex_);
     if (fault_) throw *fault_;
-    poll_until(stream_.finished);
+    poll_until([&] { return stream_.query(); });
     unwaited_since_.reset();
     under_way_ = false;
   }
@@ -187,7 +187,7 @@ class NcclCollective : public Collective {
     if (fault_) throw *fault_;
     check(call());
     poll_until([] { return true; });
-    stream_.mark();
+    last_call_.move_to_end();
     if (!unwaited_since_) unwaited_since_ = Clock::now();
   }
 
@@ -201,7 +201,7 @@ class NcclCollective : public Collective {
         const std::lock_guard lock(mutex_);
         if (fault_) return;
         if (!unwaited_since_ || Clock::now() - *unwaited_since_ < kPeriod) continue;
-        under_way_ = stream_.is_short_of_mark();
+        under_way_ = last_call_.is_ahead();
         if (under_way_) poll(*unwaited_since_);
       }
     } catch (const Fault&) {
@@ -209,7 +209,8 @@ class NcclCollective : public Collective {
     }
   }
 
-  NcclStream stream_;
+  c10::cuda::CUDAStream stream_;
+  StreamMark last_call_;
   std::chrono::seconds patience_;
   Fd log_;
   int version_ = 0;
@@ -225,8 +226,8 @@ class NcclCollective : public Collective {
 }  // namespace
 
 std::unique_ptr<Collective> nccl_collective(const Placement& placement, const ShareBytes& share,
-                                            NcclStream stream, std::chrono::seconds patience) {
-  return std::make_unique<NcclCollective>(placement, share, std::move(stream), patience);
+                                            c10::DeviceIndex gpu, std::chrono::seconds patience) {
+  return std::make_unique<NcclCollective>(placement, share, gpu, patience);
 }
 
 }  // namespace rebatch
