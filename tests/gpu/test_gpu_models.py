@@ -22,8 +22,9 @@ def test_each_models_gradient_agrees_with_the_cpus(on_cpu, gpu_env, recompute):
     gpu.run(**gpu_env())
     error = relative_error(gpu.first_gradient(), on_cpu.first_gradient())
     print(f"{on_cpu.keys['train.model']}: gradient against the CPU's: {error:.2e}")
-    # Rounding can carry a value over a ReLU's kink, which shows in networks this small.
-    assert error < 1e-2
+    # Rounding alone gives under 1e-5. In the image models it also carries a few of their many values over a
+    # ReLU's kink, which gave up to 3e-4 over six seeds.
+    assert error < (1e-3 if on_cpu.keys["train.model"] in ("stargan-v2", "yukarin-sr") else 1e-4)
 
 
 def test_each_model_trains_validates_and_samples_in_bf16(on_cpu, gpu_env):

@@ -240,6 +240,28 @@ def test_only_expandable_segments_join_the_gaps_between_tensors(simulator, start
     assert answer == 15 if expandable else "this process has 920.00 MiB memory in use" in answer
 
 
+def test_faults_in_backward(simulator, start, tmp_path):
+    code = """
+        import torch
+        def gradient(layout=torch.contiguous_format):
+            x = torch.ones(1, 2, 2, 2, device="cuda").contiguous(memory_format=layout).requires_grad_()
+            y = torch.nn.functional.avg_pool2d(x, 2, 1, 1, divisor_override=1)
+            try:
+                return torch.autograd.grad(y, x, torch.ones_like(y))[0][0, 0].flatten().tolist()
+            except RuntimeError as error:
+                return str(error)
+        say([gradient(), gradient(), gradient(torch.channels_last)])
+        open(os.environ["FAKE_STICKY"], "w")
+        say(gradient())
+        say(cuda.cudaDeviceSynchronize())
+    """
+    faults = {"FAKE_REFUSE": "1", "FAKE_POOL_BUG": "1", "FAKE_STICKY": str(tmp_path / "sticky")}
+    script = start(simulator().env | faults, code)
+    refused, right, wrong = script.hear()
+    assert "out of memory" in refused and right == [4, 4, 4, 4] and wrong == [1, 2, 2, 4]
+    assert "illegal memory access" in script.hear() and script.hear() == 700
+
+
 @pytest.mark.gpu
 def test_ddp_on_two_gpus_trains_as_one_cpu_does(gpu_env, start, tmp_path):
     code = """

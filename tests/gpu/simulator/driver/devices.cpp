@@ -153,6 +153,7 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int) {
       {cudaDevAttrComputeCapabilityMajor, gpu.major},
       {cudaDevAttrMaxGridDimX, gpu.maxGridSize[0]},
       {cudaDevAttrMaxGridDimY, gpu.maxGridSize[1]},
+      {cudaDevAttrMaxThreadsPerBlock, gpu.maxThreadsPerBlock},
       {cudaDevAttrWarpSize, gpu.warpSize},
       {cudaDevAttrMaxSharedMemoryPerBlock, gpu.sharedMemPerBlock},
       {cudaDevAttrMaxSharedMemoryPerBlockOptin, gpu.sharedMemPerBlockOptin},

@@ -10,6 +10,12 @@
 namespace rebatch::simulator {
 namespace {
 
+// Set while a real operator runs, to the thread's launches when it began. The operators that it calls need no
+// values, since its own results are computed from its arguments.
+thread_local std::optional<std::int64_t> launches_at_start;
+// Unless it reads one of their results, as to check an argument. This then starts it over.
+struct NeedsInnerValues {};
+
 // What is computed here is plain CPU code, below autograd, autocast and Python.
 struct PlainCpuCode {
   c10::impl::ForceDispatchKeyGuard keys{
@@ -135,7 +141,7 @@ bool reads_back_a_kernels_result(const Intercepted& call) {
 
 void run_on_cpu_alone(const Intercepted& call, at::Device gpu) {
   const PlainCpuCode plain;
-  const Scoped copies_get_values(this_threads_work().gets_values, false);
+  const Scoped copies_get_values(launches_at_start, {});
   c10::cuda::getCurrentCUDAStream(gpu.index()).synchronize();
   const Stack given = torch::jit::pop(call.stack, call.arguments().size());
   HostCall host{call.op};
@@ -169,9 +175,21 @@ void refuse_if_ordered() {
   }
 }
 
+void run_real_operator(const Intercepted& call, const Stack& arguments) {
+  const std::size_t below = call.stack.size() - arguments.size();
+  try {
+    const Scoped inner_operators_need_none(launches_at_start, std::optional(this_threads_work().launches));
+    call.run();
+  } catch (const NeedsInnerValues&) {
+    call.stack.resize(below);
+    call.stack.insert(call.stack.end(), arguments.begin(), arguments.end());
+    call.run();
+  }
+}
+
 void run_and_compute(const Intercepted& call, at::Device gpu) {
   Work& work = this_threads_work();
-  const Scoped inner_operators_need_none(work.gets_values, true);
+  const Scoped covered(work.gets_values, true);
   Stream& stream = stream_of(c10::cuda::getCurrentCUDAStream(gpu.index()), gpu.index());
   const auto& declared = call.schema().arguments();
   const Stack given = call.arguments().vec();
@@ -189,7 +207,7 @@ void run_and_compute(const Intercepted& call, at::Device gpu) {
     });
   }
   const std::int64_t launches = work.launches;
-  call.run();
+  run_real_operator(call, given);
   if (work.launches == launches) return;
 
   const PlainCpuCode plain;
@@ -212,7 +230,11 @@ void run_with_values(const Intercepted& call) {
   const std::optional<at::Device> gpu = gpu_of(call);
   if (!gpu) return call.run();
   if (reads_back_a_kernels_result(call)) return run_on_cpu_alone(call, *gpu);
-  if (this_threads_work().gets_values || works_through_others(call, *gpu)) return call.run();
+  if (launches_at_start && *launches_at_start < this_threads_work().launches &&
+      call.schema().name() == "aten::_local_scalar_dense") {
+    throw NeedsInnerValues();
+  }
+  if (launches_at_start || works_through_others(call, *gpu)) return call.run();
   refuse_if_ordered();
   run_and_compute(call, *gpu);
 }
