@@ -14,7 +14,13 @@ class Random {
     for (const std::uint64_t part : key) state_ = scramble(state_ + kGamma + scramble(part));
   }
 
-  // SplitMix64.
+  // SplitMix64: the state goes up by kGamma, and is scrambled. Its constants are public so that a GPU can
+  // make the same numbers from state().
+  static constexpr std::uint64_t kGamma = 0x9e3779b97f4a7c15;
+  static constexpr int kShifts[] = {30, 27, 31};
+  static constexpr std::uint64_t kFactors[] = {0xbf58476d1ce4e5b9, 0x94d049bb133111eb};
+
+  std::uint64_t state() const { return state_; }
   std::uint64_t bits() { return scramble(state_ += kGamma); }
 
   // In [0, count).
@@ -34,12 +40,10 @@ class Random {
   }
 
  private:
-  static constexpr std::uint64_t kGamma = 0x9e3779b97f4a7c15;
-
   static constexpr std::uint64_t scramble(std::uint64_t x) {
-    x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9;
-    x = (x ^ (x >> 27)) * 0x94d049bb133111eb;
-    return x ^ (x >> 31);
+    x = (x ^ (x >> kShifts[0])) * kFactors[0];
+    x = (x ^ (x >> kShifts[1])) * kFactors[1];
+    return x ^ (x >> kShifts[2]);
   }
 
   std::uint64_t state_ = 0;

@@ -158,15 +158,12 @@ at::Tensor gru(const at::Tensor& input_sums, const at::Tensor& state, const at::
   return GruLayer::apply(input_sums.contiguous(), state, weight_hh, bias_hh);
 }
 
-void advance_gru(const at::Tensor& input_sums, const at::Tensor& state_sums, const at::Tensor& state) {
-  const std::int64_t width = state.size(1);
-  if (!serves(state)) {
-    const variable_list gates = (input_sums + state_sums).sigmoid_().chunk(3, 1);
-    const at::Tensor candidate =
-        at::addcmul(input_sums.slice(1, 2 * width), gates[0], state_sums.slice(1, 2 * width)).tanh_();
-    state.copy_(at::lerp(candidate, state, gates[1]));
+void advance_gru(const at::Tensor& input_sums, const at::Tensor& state_sums, at::Tensor& state) {
+  if (state.is_cuda()) {
+    state = std::get<0>(at::_thnn_fused_gru_cell(input_sums, state_sums, state));
     return;
   }
+  const std::int64_t width = state.size(1);
   const float* inputs = input_sums.const_data_ptr<float>();
   const float* sums = state_sums.const_data_ptr<float>();
   auto* states = state.data_ptr<float>();

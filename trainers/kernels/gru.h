@@ -11,6 +11,6 @@ at::Tensor gru(const at::Tensor& input_sums, const at::Tensor& state, const at::
                const at::Tensor& bias_hh);
 
 // One step without gradients, on any device. Both sums are contiguous and have their biases.
-void advance_gru(const at::Tensor& input_sums, const at::Tensor& state_sums, const at::Tensor& state);
+void advance_gru(const at::Tensor& input_sums, const at::Tensor& state_sums, at::Tensor& state);
 
 }  // namespace rebatch::kernels

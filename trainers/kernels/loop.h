@@ -25,7 +25,9 @@ class LoopLinear {
   std::shared_ptr<Weight> weight_;
 };
 
-// From [examples, 4 * hidden], with the biases, and the cell before: the output and the cell.
-std::pair<at::Tensor, at::Tensor> lstm_step(const at::Tensor& sums, const at::Tensor& cell);
+// The output and the cell, from the cell before and two sums of [examples, 4 * hidden] that include the
+// biases.
+std::pair<at::Tensor, at::Tensor> lstm_step(const at::Tensor& input_sums, const at::Tensor& state_sums,
+                                            const at::Tensor& cell);
 
 }  // namespace rebatch::kernels

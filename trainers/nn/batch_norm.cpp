@@ -56,16 +56,17 @@ at::Tensor BatchNorm::rectified(const at::Tensor& images, const Context& context
     at::Tensor result = normalise(images, context, use);
     return at::leaky_relu_(result, slope);
   }
-  const Rectified result =
-      normalise_and_rectify(images, context.group, weight_, bias_, options_.epsilon, slope);
-  for (std::int64_t i = 0; i < result.mean.size(0); ++i) {
-    const std::int64_t examples = std::min(context.group, images.size(0) - i * context.group);
-    const double values = examples * images.size(2) * images.size(3);
-    record(result.mean[i], values > 1 ? result.variance[i] * (values / (values - 1)) : at::Tensor(), examples,
-           context, use);
-  }
+  const auto of_groups = [&](const at::Tensor& part) {
+    const std::int64_t group = std::min(context.group, part.size(0));
+    const at::Tensor moments = at::zeros({2, part.size(0) / group, part.size(1)}, mean_.options());
+    at::Tensor result = normalise_and_rectify(part, group, weight_, bias_, options_.epsilon, slope, moments);
+    record(moments.sum(1), group, group * part.size(2) * part.size(3), context, use);
+    return result;
+  };
   count_use(context);
-  return result.output;
+  const std::int64_t whole = images.size(0) / context.group * context.group;
+  if (whole == 0 || whole == images.size(0)) return of_groups(images);
+  return at::cat({of_groups(images.slice(0, 0, whole)), of_groups(images.slice(0, whole))});
 }
 
 void BatchNorm::count_use(const Context& context) const {
@@ -77,12 +78,13 @@ void BatchNorm::count_use(const Context& context) const {
   }
 }
 
-void BatchNorm::record(const at::Tensor& mean, const at::Tensor& variance, std::int64_t examples,
+void BatchNorm::record(const at::Tensor& moments, std::int64_t examples, std::int64_t values,
                        const Context& context, int use) const {
   const double weight = (1 - options_.decay) * std::pow(options_.decay, options_.uses - 1 - use) *
                         static_cast<double>(examples) / static_cast<double>(context.examples);
-  add_to_statistic(mean_, mean, weight);
-  if (variance.defined()) add_to_statistic(variance_, variance, weight);
+  add_to_statistic(mean_, moments[0], weight);
+  // One value has no unbiased variance.
+  if (values > 1) add_to_statistic(variance_, moments[1], weight);
 }
 
 at::Tensor BatchNorm::normalise(const at::Tensor& group, const Context& context, int use) const {
@@ -90,11 +92,10 @@ at::Tensor BatchNorm::normalise(const at::Tensor& group, const Context& context,
     return at::batch_norm(group, weight_, bias_, mean_, variance_, false, 0, options_.epsilon, true);
   }
   // At a momentum of 1 these come back as the group's own mean and unbiased variance.
-  const at::Tensor mean = at::zeros_like(mean_);
-  const at::Tensor variance = at::zeros_like(variance_);
-  at::Tensor result = at::batch_norm(group, weight_, bias_, mean, variance, true, 1, options_.epsilon, true);
-  // One value has no unbiased variance.
-  record(mean, group.numel() > group.size(1) ? variance : at::Tensor(), group.size(0), context, use);
+  const at::Tensor moments = at::zeros({2, group.size(1)}, mean_.options());
+  at::Tensor result =
+      at::batch_norm(group, weight_, bias_, moments[0], moments[1], true, 1, options_.epsilon, true);
+  record(moments, group.size(0), group.numel() / group.size(1), context, use);
   return result;
 }
 

@@ -42,9 +42,10 @@ class BatchNorm {
 
  private:
   void count_use(const Context& context) const;
-  // Of one group. `variance` is unbiased, and undefined if there is none.
-  void record(const at::Tensor& mean, const at::Tensor& variance, std::int64_t examples,
-              const Context& context, int use) const;
+  // `moments` is the mean and the unbiased variance, summed over groups of so many examples, which have so
+  // many values for each channel.
+  void record(const at::Tensor& moments, std::int64_t examples, std::int64_t values, const Context& context,
+              int use) const;
   at::Tensor normalise(const at::Tensor& group, const Context& context, int use) const;
 
   BatchNormOptions options_;

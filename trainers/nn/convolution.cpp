@@ -2,12 +2,16 @@
 
 #include <ATen/ATen.h>
 
+#include "trainers/nn/rounding.h"
+
 namespace rebatch {
 namespace {
 
-// 3x3 to 4x4: the sum of the four copies that are shifted by a pixel, divided by `divisor`.
+// 3x3 to 4x4: the sum of the four copies that are shifted by a pixel, divided by `divisor`. Three dimensions
+// rule out channels-last, in which CUDA's backward ignores the padding in torch 2.11 (pytorch#188344).
 at::Tensor spread_kernel(const at::Tensor& weight, std::int64_t divisor) {
-  return at::avg_pool2d(channels_last(weight, at::kFloat), 2, 1, 1, false, true, divisor);
+  return at::avg_pool2d(weight.flatten(0, 1), 2, 1, 1, false, true, divisor)
+      .view({weight.size(0), weight.size(1), 4, 4});
 }
 
 }  // namespace
@@ -18,7 +22,9 @@ at::Tensor channels_last(const at::Tensor& images, at::ScalarType type) {
 }
 
 Convolution::Convolution(const at::Tensor& weight, const at::Tensor& bias, Shape shape, at::ScalarType type)
-    : weight_(channels_last(weight, type)), bias_(bias.defined() ? bias.to(type) : bias), shape_(shape) {}
+    : weight_(rounded(weight, type, at::MemoryFormat::ChannelsLast)),
+      bias_(bias.defined() ? rounded(bias, type) : bias),
+      shape_(shape) {}
 
 Convolution Convolution::then_halved(const at::Tensor& weight, const at::Tensor& bias, at::ScalarType type) {
   return {spread_kernel(weight, 4), bias, {.stride = 2, .padding = 1}, type};
@@ -26,7 +32,7 @@ Convolution Convolution::then_halved(const at::Tensor& weight, const at::Tensor&
 
 Convolution Convolution::after_doubling(const at::Tensor& weight, const at::Tensor& bias,
                                         at::ScalarType type) {
-  return {spread_kernel(weight.flip({2, 3}).transpose(0, 1), 1),
+  return {spread_kernel(weight.flip({2, 3}), 1).transpose(0, 1),
           bias,
           {.stride = 2, .padding = 1, .transposed = true},
           type};

@@ -7,9 +7,9 @@
 
 namespace rebatch {
 
-// [draws, shape...] of bool on the CPU: true where a value is kept.
+// [draws, shape...] of bool: true where a value is kept. It is the same on every device.
 at::Tensor dropout_mask(std::span<const Draw> draws, at::IntArrayRef shape, double rate,
-                        std::uint64_t purpose, std::uint64_t index = 0);
+                        std::uint64_t purpose, std::uint64_t index = 0, at::Device device = at::kCPU);
 
 // Zeroes a share `rate` of [examples, ...] and scales up the rest, also outside training: the caller decides.
 at::Tensor dropout(const at::Tensor& input, const Context& context, double rate, std::uint64_t purpose,

@@ -21,12 +21,14 @@ struct Block {
   at::ScalarType strided_type(at::ScalarType inner) const { return outermost ? at::kFloat : inner; }
 };
 
-// The strided layer, a ReLU and the gate. The result has the given type.
-at::Tensor encode(const Block& block, const at::Tensor& input, at::ScalarType type);
-// The gate on input + skip, the strided layer and, unless outermost, a ReLU.
+// The strided layer, a ReLU and the gate. The result has the given type. Backward adds to the parameters'
+// grad(). With `recompute` it has only the block's input and result to go by.
+at::Tensor encode(const Block& block, const at::Tensor& input, at::ScalarType type, bool recompute);
+// The gate on input + skip, the strided layer and, unless outermost, a ReLU. It keeps only its inputs and
+// result.
 at::Tensor decode(const Block& block, const at::Tensor& input, const at::Tensor& skip);
 
-// The same through the CPU kernels. With `recompute` they keep only their input and result for backward.
+// The same through the CPU kernels.
 at::Tensor encode_on_cpu(const Block& block, const at::Tensor& input, at::ScalarType type, bool recompute);
 at::Tensor decode_on_cpu(const Block& block, const at::Tensor& input, const at::Tensor& skip, bool recompute);
 

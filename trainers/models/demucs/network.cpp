@@ -102,9 +102,7 @@ at::Tensor Network::transform(at::Tensor signal, const Context& context,
   signal = signal.unsqueeze(2);
   Tensors skips;
   for (const Level& level : levels_) {
-    const auto plain = [&level, type](const Tensors& given) { return encode(level.encoder, given[0], type); };
-    signal = on_cpu ? encode_on_cpu(level.encoder, signal, type, context.recompute)
-                    : recomputed(context, plain, {signal});
+    signal = (on_cpu ? encode_on_cpu : encode)(level.encoder, signal, type, context.recompute);
     skips.push_back(signal);
   }
   signal = middle(signal);
@@ -112,9 +110,7 @@ at::Tensor Network::transform(at::Tensor signal, const Context& context,
     const Block& block = level->decoder;
     at::Tensor& skip = skips.back();
     if (skip.size(1) > signal.size(1)) skip = skip.narrow(1, 0, signal.size(1));
-    const auto plain = [&block](const Tensors& given) { return decode(block, given[0], given[1]); };
-    signal = on_cpu ? decode_on_cpu(block, signal, skip, context.recompute)
-                    : recomputed(context, plain, {signal, skip});
+    signal = on_cpu ? decode_on_cpu(block, signal, skip, context.recompute) : decode(block, signal, skip);
   }
   signal = signal.squeeze(2);
   for (int rate = 1; rate < architecture_.resample; rate *= 2) signal = halve_rate(signal);

@@ -2,30 +2,39 @@
 
 #include <ATen/ATen.h>
 
+#include <cmath>
 #include <numbers>
 
 #include "trainers/kernels/gradient.h"
 #include "trainers/kernels/matrix.h"
 #include "trainers/kernels/support.h"
+#include "trainers/nn/upload.h"
 
 namespace rebatch::demucs {
 namespace {
 
-// The windowed sinc that gives the value halfway between two samples.
-at::Tensor half_step_taps(const at::TensorOptions& options) {
-  const at::Tensor time = at::arange(2 * kSincZeros, options) - (kSincZeros - 0.5);
-  return at::sinc(time) * (0.5 + 0.5 * at::cos(time * (std::numbers::pi / kSincZeros)));
+constexpr std::int64_t kBlock = 64;
+constexpr std::int64_t kWindow = kBlock + 2 * kSincZeros - 1;
+
+// [block, window]: each row has the windowed sinc that gives the value halfway between two samples, one place
+// further right. Not by at::sinc, whose CUDA kernel is compiled at run time.
+at::Tensor band_of_taps(at::Device device) {
+  static std::vector<float> values = [] {
+    std::vector<float> band(kBlock * kWindow);
+    for (std::int64_t tap = 0; tap < 2 * kSincZeros; ++tap) {
+      const double angle = std::numbers::pi * (tap - (kSincZeros - 0.5));
+      const double value = std::sin(angle) / angle * (0.5 + 0.5 * std::cos(angle / kSincZeros));
+      for (std::int64_t row = 0; row < kBlock; ++row) band[row * kWindow + row + tap] = value;
+    }
+    return band;
+  }();
+  return upload(at::from_blob(values.data(), {kBlock, kWindow}), device);
 }
 
 // result[n] = sum over j of taps[j] * signal[n + j - lead]. A convolution with one channel wastes most of
 // a vector unit, so blocks of samples are multiplied by a banded matrix.
 at::Tensor filtered(const at::Tensor& signal, std::int64_t lead) {
-  constexpr std::int64_t kBlock = 64;
-  constexpr std::int64_t kWindow = kBlock + 2 * kSincZeros - 1;
-  const at::Tensor band = at::constant_pad_nd(half_step_taps(signal.options()), {kBlock - 1, kBlock - 1})
-                              .unfold(0, kWindow, 1)
-                              .flip(0)
-                              .contiguous();
+  const at::Tensor band = band_of_taps(signal.device());
   const std::int64_t length = signal.size(1);
   const std::int64_t blocks = kernels::divide_up(length, kBlock);
   at::Tensor sums;

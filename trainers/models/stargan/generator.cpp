@@ -14,7 +14,7 @@ constexpr std::size_t kBottleneckBlocks = 2;
 
 at::Tensor instance_norm_act(const at::Tensor& input, const Layer& affine) {
   constexpr double kEpsilon = 1e-5;
-  return normalise_and_rectify(input, 1, affine.weight, affine.bias, kEpsilon, kSlope).output;
+  return normalise_and_rectify(input, 1, affine.weight, affine.bias, kEpsilon, kSlope);
 }
 
 Layer styled(const Layer& map, const at::Tensor& styles) {
@@ -22,9 +22,9 @@ Layer styled(const Layer& map, const at::Tensor& styles) {
   return {halves[0] + 1, halves[1]};
 }
 
-// Every path from a bias other than the last leads through a norm, which takes it out again. So its gradient
-// is zero, and what would be computed is rounding noise, which Adam would turn into steps.
-Layer with_fixed_bias(const Layer& layer) { return {layer.weight, layer.bias.detach()}; }
+// Every path from a bias other than the last leads through a norm, which takes it out again. So it changes no
+// result, and its gradient would be rounding noise, which Adam would turn into steps.
+Layer without_bias(const Layer& layer) { return {layer.weight}; }
 
 }  // namespace
 
@@ -58,15 +58,15 @@ GeneratorWeights::GeneratorWeights(const Scope& scope, const Architecture& archi
 
 Generator::Generator(const GeneratorWeights& weights, at::ScalarType type, const Context& context)
     : context_(context),
-      from_rgb_(with_fixed_bias(weights.from_rgb).convolution(type)),
+      from_rgb_(without_bias(weights.from_rgb).convolution(type)),
       last_norm_(weights.last_norm),
       to_rgb_(weights.to_rgb.convolution(type)) {
   const auto prepare = [type](const GeneratorWeights::Block& block, const auto& resizing) {
-    const Layer first = with_fixed_bias(block.conv1);
+    const Layer first = without_bias(block.conv1);
     return Block{block.norm1,
                  block.resizes ? resizing(first.weight, first.bias, type) : first.convolution(type),
                  block.norm2,
-                 with_fixed_bias(block.conv2).convolution(type),
+                 without_bias(block.conv2).convolution(type),
                  block.conv1x1.convolution(type),
                  block.resizes};
   };

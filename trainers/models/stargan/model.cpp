@@ -56,7 +56,8 @@ StarGan::StarGan(const Options& options)
       })) {
   for (const Parameter& parameter : list_.all()) {
     if (parameter.role != Role::kKept) continue;
-    averages_and_sources_.emplace_back(parameter.tensor, source_of_average(list_, parameter.name));
+    averages_.push_back(parameter.tensor);
+    averaged_weights_.push_back(source_of_average(list_, parameter.name));
   }
 }
 
@@ -73,7 +74,7 @@ std::vector<Update> StarGan::updates() const {
 }
 
 void StarGan::finish_step(std::int64_t /*step*/) {
-  for (const auto& [average, source] : averages_and_sources_) average.lerp_(source, 1 - options_.ema_decay);
+  at::_foreach_lerp_(averages_, averaged_weights_, 1 - options_.ema_decay);
 }
 
 at::Tensor StarGan::loss(Batch batch, const Context& context) {

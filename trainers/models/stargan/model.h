@@ -51,7 +51,8 @@ class StarGan final : public Model {
   Translator trained_;
   DiscriminatorWeights discriminator_;
   Translator averaged_;
-  std::vector<std::pair<at::Tensor, at::Tensor>> averages_and_sources_;
+  std::vector<at::Tensor> averages_;
+  std::vector<at::Tensor> averaged_weights_;  // what each of those follows
 };
 
 }  // namespace rebatch::stargan

@@ -32,6 +32,8 @@ class Attention {
   at::Tensor memory_;
   at::Tensor keys_;
   at::Tensor absent_;  // 0, or minus infinity for padding
+  at::Tensor margin_;  // zeros to pad the weights with, after them and before them
+  at::Tensor short_margin_;
   at::Tensor energy_;
   kernels::LoopLinear from_query_;
   kernels::LoopLinear from_location_;

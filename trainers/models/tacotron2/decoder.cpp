@@ -32,9 +32,12 @@ class Decoder::Pass {
       : attention_(decoder.attention_, memory, present),
         prenet_{LoopLinear(decoder.prenet_[0]), LoopLinear(decoder.prenet_[1])},
         from_prenet_(decoder.attention_rnn_.weight_ih.slice(1, 0, decoder.prenet_[1].size(0))),
-        from_attended_(decoder.attention_rnn_.weight_ih.slice(1, decoder.prenet_[1].size(0))),
         into_decoder_(decoder.decoder_rnn_.weight_ih),
-        lstms_{Lstm(decoder.attention_rnn_), Lstm(decoder.decoder_rnn_)},
+        lstms_{Lstm(decoder.attention_rnn_,
+                    at::cat({decoder.attention_rnn_.weight_ih.slice(1, decoder.prenet_[1].size(0)),
+                             decoder.attention_rnn_.weight_hh},
+                            1)),
+               Lstm(decoder.decoder_rnn_, decoder.decoder_rnn_.weight_hh)},
         projection_(at::cat({decoder.frame_weight_, decoder.stop_weight_})),
         projection_bias_(at::cat({decoder.frame_bias_, decoder.stop_bias_})) {
     const at::Device device = memory.device();
@@ -62,8 +65,8 @@ class Decoder::Pass {
     Tensors attended;
     at::Tensor factors = lstms_[0].masks.factors(first_step, steps);
     for (const at::Tensor& sums : from_prenet_(frames, lstms_[0].bias).unbind()) {
-      lstms_[0].step(from_attended_(state[kAttended], sums), factors, state[kAttentionOutput],
-                     state[kAttentionCell], outputs);
+      const at::Tensor fed_back = at::cat({state[kAttended], state[kAttentionOutput]}, 1);
+      state[kAttentionOutput] = lstms_[0].step(sums, fed_back, factors, state[kAttentionCell], outputs);
       state[kWeights] = attention_.weights(outputs.back(), state[kWeights], state[kWeightsSoFar]);
       state[kWeightsSoFar] = state[kWeightsSoFar] + state[kWeights];
       state[kAttended] = attended.emplace_back(attention_.attend(state[kWeights]));
@@ -73,24 +76,24 @@ class Decoder::Pass {
     const at::Tensor inputs = at::cat({at::stack(std::exchange(outputs, {})), all_attended}, 2);
     factors = lstms_[1].masks.factors(first_step, steps);
     for (const at::Tensor& sums : into_decoder_(inputs, lstms_[1].bias).unbind()) {
-      lstms_[1].step(sums, factors, state[kDecoderOutput], state[kDecoderCell], outputs);
+      state[kDecoderOutput] =
+          lstms_[1].step(sums, state[kDecoderOutput], factors, state[kDecoderCell], outputs);
     }
     return projection_(at::cat({at::stack(outputs), all_attended}, 2), projection_bias_);
   }
 
  private:
   struct Lstm {
-    explicit Lstm(const kernels::LstmWeights& weights)
-        : recurrent(weights.weight_hh),
-          bias(weights.bias_ih + weights.bias_hh),
-          width(weights.weight_hh.size(1)) {}
+    // `of_fed_back` multiplies all that comes from the step before.
+    Lstm(const kernels::LstmWeights& weights, const at::Tensor& of_fed_back)
+        : recurrent(of_fed_back), bias(weights.bias_ih + weights.bias_hh), width(weights.weight_hh.size(1)) {}
 
-    // The output is fed back after its dropout.
-    void step(const at::Tensor& sums, const at::Tensor& factors, at::Tensor& output, at::Tensor& cell,
-              Tensors& outputs) const {
-      std::tie(output, cell) = kernels::lstm_step(recurrent(output, sums), cell);
-      if (factors.defined()) output = output * factors[std::ssize(outputs)];
-      outputs.push_back(output);
+    // Adds the output to `outputs`, and returns it. It is fed back after its dropout.
+    at::Tensor step(const at::Tensor& sums, const at::Tensor& fed_back, const at::Tensor& factors,
+                    at::Tensor& cell, Tensors& outputs) const {
+      at::Tensor output;
+      std::tie(output, cell) = kernels::lstm_step(sums, recurrent(fed_back), cell);
+      return outputs.emplace_back(factors.defined() ? output * factors[std::ssize(outputs)] : output);
     }
 
     LoopLinear recurrent;
@@ -103,7 +106,6 @@ class Decoder::Pass {
   LoopLinear prenet_[2];
   Masks prenet_masks_[2];
   LoopLinear from_prenet_;
-  LoopLinear from_attended_;
   LoopLinear into_decoder_;
   Lstm lstms_[2];
   LoopLinear projection_;

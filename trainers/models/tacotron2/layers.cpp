@@ -7,6 +7,7 @@
 
 #include "trainers/nn/backward.h"
 #include "trainers/nn/dropout.h"
+#include "trainers/nn/upload.h"
 
 namespace rebatch::tacotron2 {
 namespace {
@@ -50,8 +51,8 @@ Lengths::Lengths(Batch batch, std::size_t part, std::int64_t group)
   std::vector<std::int64_t> padded(own.size());
   for (std::size_t i = 0; i < own.size(); ++i) padded[i] = of_groups_[i / group];
   const at::Device device = batch.front()[part].device();
-  own_ = at::tensor(own).to(device);
-  padded_ = at::tensor(padded).to(device);
+  own_ = upload(at::tensor(own), device);
+  padded_ = upload(at::tensor(padded), device);
 }
 
 at::Tensor Lengths::within(const at::Tensor& ends) const {
@@ -60,12 +61,13 @@ at::Tensor Lengths::within(const at::Tensor& ends) const {
 
 Masks::Masks(const Context& context, at::IntArrayRef shape, double rate, Dropout purpose, int index,
              at::Device device)
-    : kept_(dropout_mask(context.draws, shape, rate, purpose, index).to(device).transpose(0, 1)),
-      rate_(rate) {}
+    : kept_(dropout_mask(context.draws, shape, rate, purpose, index, device).transpose(0, 1)), rate_(rate) {}
 
 at::Tensor Masks::factors(std::int64_t first, std::int64_t count) const {
   if (!kept_.defined()) return {};
-  return kept_.narrow(0, first, count).contiguous().to(at::kFloat).mul_(1 / (1 - rate_));
+  return kept_.narrow(0, first, count)
+      .to(at::kFloat, false, false, at::MemoryFormat::Contiguous)
+      .mul_(1 / (1 - rate_));
 }
 
 Convolutions::Convolutions(ParameterList& list, const std::string& prefix, std::int64_t inputs,

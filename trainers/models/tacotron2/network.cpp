@@ -2,11 +2,11 @@
 
 #include <ATen/ATen.h>
 
-#include "trainers/engine/autocast.h"
 #include "trainers/kernels/support.h"
 #include "trainers/models/tacotron2/text.h"
 #include "trainers/models/tacotron2/utterance_set.h"
 #include "trainers/nn/backward.h"
+#include "trainers/nn/recurrent.h"
 
 namespace rebatch::tacotron2 {
 namespace {
@@ -26,17 +26,8 @@ at::Tensor padded_part(Batch batch, Part part) {
 
 // [examples, time, width], in and out.
 at::Tensor run_forwards(const at::Tensor& input, const kernels::LstmWeights& weights) {
-  if (kernels::serves(input)) {
-    return kernels::lstm(input.transpose(0, 1).to(kernels::working_type(input)), weights)
-        .transpose(0, 1)
-        .to(at::kFloat);
-  }
-  // Under autocast cuDNN may take fp16, whose gradients would need scaling.
-  const Autocast off(input.device().type(), false);
-  const at::Tensor start = at::zeros({1, input.size(0), weights.weight_hh.size(1)}, input.options());
-  return std::get<0>(at::lstm(input, {start, start},
-                              {weights.weight_ih, weights.weight_hh, weights.bias_ih, weights.bias_hh}, true,
-                              1, 0, at::GradMode::is_enabled(), false, true));
+  const at::Tensor sequence = input.transpose(0, 1).to(kernels::working_type(input));
+  return lstm_layer(sequence, {&weights, 1}).transpose(0, 1).to(at::kFloat);
 }
 
 // Each example's own symbols in the opposite order, and then its padding.

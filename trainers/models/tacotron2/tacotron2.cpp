@@ -4,6 +4,7 @@
 
 #include "trainers/models/tacotron2/speak.h"
 #include "trainers/models/tacotron2/utterance_set.h"
+#include "trainers/nn/upload.h"
 
 namespace rebatch::tacotron2 {
 namespace {
@@ -28,8 +29,9 @@ class TacotronModel final : public Model {
   // of each length.
   std::int64_t statistics_size() const override { return most_frames() + 1; }
   at::Tensor statistics(Batch batch, const Context& /*context*/) override {
-    const at::Tensor lengths = Lengths(batch, kFrames, 1).own();
-    return at::bincount(lengths, {}, statistics_size()).to(at::kFloat);
+    std::vector<float> counts(statistics_size());
+    for (const Example& example : batch) ++counts.at(example[kFrames].size(0));
+    return upload(at::tensor(counts), batch.front()[kFrames].device());
   }
 
   // Roughly the values that backward needs. The whole batch is padded to its longest text and clip.

@@ -24,6 +24,15 @@ class UtteranceSet final : public Dataset {
             mel_.analyse(signal).clamp_min_(kLeastMagnitude).log_()};
   }
 
+  Example draw_small(const Draw& draw) const override {
+    constexpr std::int64_t kSymbols = 24;
+    constexpr std::int64_t kSteps = 12;
+    const Example whole = read(draw.example());
+    // Lengths that differ also try the padding.
+    const std::int64_t less = draw.position % 3;
+    return {whole[kText].slice(0, 0, kSymbols - less), whole[kFrames].slice(0, 0, kSteps - less)};
+  }
+
   std::string describe(std::int64_t index) const override {
     return fmt::format("{} ({})", utterances_[index].name, utterances_[index].place());
   }

@@ -8,6 +8,9 @@
 #include "trainers/kernels/support.h"
 #include "trainers/models/vocoder/features.h"
 #include "trainers/nn/backward.h"
+#include "trainers/nn/recurrent.h"
+#include "trainers/nn/rounding.h"
+#include "trainers/nn/upload.h"
 
 namespace rebatch::vocoder {
 namespace {
@@ -28,21 +31,38 @@ void add_gru(ParameterList& list, Tensors& tensors, const char* layer, const cha
   add("bias_hh", {3 * hidden});
 }
 
-// In fp32: under autocast cuDNN may take fp16, whose gradients would need scaling.
-at::Tensor plain_gru(const at::Tensor& input, const at::Tensor& state, const Tensors& tensors,
-                     bool both_ways) {
-  const Autocast off(input.device().type(), false);
-  const std::int64_t layers = state.size(0) / (both_ways ? 2 : 1);
-  return std::get<0>(
-      at::gru(input, state, tensors, true, layers, 0, at::GradMode::is_enabled(), both_ways, false));
-}
-
 // [hop, examples, 1]
 at::Tensor uniform_draws(std::span<Random> randoms) {
   at::Tensor draws = at::empty({kMel.hop, std::ssize(randoms), 1}, at::kFloat);
   auto* next = draws.data_ptr<float>();
   for (std::int64_t i = 0; i < draws.numel(); ++i) next[i] = randoms[i % randoms.size()].uniform();
   return draws;
+}
+
+// The summed cross-entropy. Each of `stretches` is the conditioning of some frames.
+template <typename Pass>
+at::Tensor in_stretches(std::shared_ptr<const Pass> pass, const Tensors& stretches, const at::Tensor& codes,
+                        std::int64_t width, const Context& context) {
+  const at::Tensor in_time = codes.t().contiguous();
+  at::Tensor state = at::zeros({codes.size(0), width}, stretches.front().options());
+  at::Tensor sum;
+  std::int64_t first = 0;
+  for (const at::Tensor& conditioning : stretches) {
+    const at::Tensor own = in_time.narrow(0, first, conditioning.size(0) * kMel.hop + 1);
+    first += own.size(0) - 1;
+    const bool is_last = &conditioning == &stretches.back();
+    const auto through = [pass, own, is_last](const Tensors& given) {
+      const at::Tensor states = pass->states(given[0], own.slice(0, 0, -1), given[1]);
+      const at::Tensor logits = pass->logits(states).flatten(0, -2);
+      const at::Tensor loss =
+          at::nll_loss(logits.log_softmax(1, at::kFloat), own.slice(0, 1).flatten(), {}, at::Reduction::Sum);
+      return Tensors{loss, is_last ? at::Tensor() : states[-1].clone()};
+    };
+    const Tensors results = recomputed_many(context, through, {conditioning, state});
+    sum = sum.defined() ? sum + results[0] : results[0];
+    state = results[1];
+  }
+  return sum;
 }
 
 }  // namespace
@@ -65,17 +85,11 @@ class Network::Pass {
   }
   at::Tensor code_sums(const at::Tensor& codes) const { return at::embedding(table_, codes); }
 
-  // The GRU's state after each of the codes, which fill whole frames.
+  // The GRU's state after each of the codes, which fill whole frames. On the CPU.
   at::Tensor states(const at::Tensor& conditioning, const at::Tensor& codes, const at::Tensor& state) const {
-    const Tensors& rnn = network_.rnn_;
-    if (kernels::serves(state)) {
-      at::Tensor sums = code_sums(codes.unflatten(0, {-1, kMel.hop})) + frame_sums(conditioning).unsqueeze(1);
-      return kernels::gru(sums.flatten(0, 1), state, rnn[kStateWeight], rnn[kStateBias]);
-    }
-    // cuDNN takes the whole recurrence in one call, but not from sums.
-    const at::Tensor input =
-        at::cat({at::embedding(network_.embedding_, codes), conditioning.repeat_interleave(kMel.hop, 0)}, 2);
-    return plain_gru(input, state.unsqueeze(0), rnn, false);
+    const at::Tensor sums =
+        code_sums(codes.unflatten(0, {-1, kMel.hop})) + frame_sums(conditioning).unsqueeze(1);
+    return kernels::gru(sums.flatten(0, 1), state, network_.rnn_[kStateWeight], network_.rnn_[kStateBias]);
   }
 
   at::Tensor logits(const at::Tensor& states) const {
@@ -88,6 +102,34 @@ class Network::Pass {
   at::Tensor table_;
   LoopLinear fc1_;
   LoopLinear fc2_;
+};
+
+// The same for training on a GPU, where cuDNN takes the whole recurrence in one call, but not from sums.
+class Network::CudnnPass {
+ public:
+  CudnnPass(const Network& network, at::ScalarType type)
+      : gru_(network.rnn_, type),
+        weights_(rounded_together({network.embedding_, network.fc1_.weight, network.fc2_.weight,
+                                   network.fc1_.bias, network.fc2_.bias},
+                                  type)) {}
+
+  at::Tensor states(const at::Tensor& conditioning, const at::Tensor& codes, const at::Tensor& state) const {
+    const at::Tensor input = at::cat({at::embedding(weights_[kEmbedding], codes.unflatten(0, {-1, kMel.hop})),
+                                      conditioning.unsqueeze(1).expand({-1, kMel.hop, -1, -1})},
+                                     3);
+    return gru_(input.flatten(0, 1), state.unsqueeze(0));
+  }
+
+  at::Tensor logits(const at::Tensor& states) const {
+    const at::Tensor hidden = at::linear(states.flatten(0, 1), weights_[kWeight1], weights_[kBias1]).relu_();
+    return at::linear(hidden, weights_[kWeight2], weights_[kBias2]);
+  }
+
+ private:
+  enum { kEmbedding, kWeight1, kWeight2, kBias1, kBias2 };
+
+  Gru gru_;
+  Tensors weights_;
 };
 
 Network::Network(const Architecture& shape) : shape_(shape) {
@@ -110,47 +152,45 @@ Network::Network(const Architecture& shape) : shape_(shape) {
   fc2_ = add_linear("rnnms.decoder.fc2", shape.fc_size, shape.levels());
 }
 
-at::Tensor Network::condition(const at::Tensor& frames) const {
-  const at::Tensor start = at::zeros({4, frames.size(0), shape_.conditioning_size}, frames.options());
-  return plain_gru(frames.transpose(0, 1), start, encoder_, true);
+at::Tensor Network::condition(const at::Tensor& frames, at::ScalarType type) const {
+  return Gru(encoder_, type,
+             /*both_ways=*/true)(frames.transpose(0, 1).to(type, false, false, at::MemoryFormat::Contiguous));
 }
 
 at::Tensor Network::summed_loss(const at::Tensor& frames, const at::Tensor& codes,
                                 const Context& context) const {
-  const auto pass = std::make_shared<const Pass>(*this);
-  at::Tensor state = at::zeros({frames.size(0), shape_.rnn_size}, frames.options());
-  Tensors losses;
-  // A frame at a time, so that only what backward needs is ever held for all of them.
-  for (const at::Tensor& conditioning : condition(frames).split(1)) {
-    const at::Tensor own = codes.narrow(1, std::ssize(losses) * kMel.hop, kMel.hop + 1).t().contiguous();
-    const auto through_frame = [pass, own](const Tensors& given) {
-      const at::Tensor states = pass->states(given[0], own.slice(0, 0, -1), given[1]);
-      const at::Tensor loss = at::cross_entropy_loss(pass->logits(states).flatten(0, 1),
-                                                     own.slice(0, 1).flatten(), {}, at::Reduction::Sum);
-      return Tensors{loss, states[-1].clone()};
-    };
-    const Tensors results = recomputed_many(context, through_frame, {conditioning, state});
-    losses.push_back(results[0]);
-    state = results[1];
+  // A frame at a time, only what backward needs is ever held for all of them. But each call costs a GPU
+  // kernels.
+  if (kernels::serves(frames)) {
+    return in_stretches(std::make_shared<const Pass>(*this), condition(frames, at::kFloat).split(1), codes,
+                        shape_.rnn_size, context);
   }
-  return at::stack(losses).sum();
+  const at::ScalarType type = kernels::working_type(frames);
+  const at::Tensor conditioning = condition(frames, type);
+  return in_stretches(
+      std::make_shared<const CudnnPass>(*this, type),
+      context.recompute || !at::GradMode::is_enabled() ? conditioning.split(1) : Tensors{conditioning}, codes,
+      shape_.rnn_size, context);
 }
 
 at::Tensor Network::generate(const at::Tensor& frames, std::span<Random> randoms) const {
   const c10::InferenceMode no_graph;
+  // A GPU's time here goes by the number of kernels, to which rounding would only add.
+  const at::DeviceType device = frames.device().type();
+  const Autocast as_it_pays(device, frames.is_cpu() && at::autocast::is_autocast_enabled(device));
   const Pass pass(*this);
   const LoopLinear from_state(rnn_[kStateWeight]);
-  const Autocast off(frames.device().type(), false);
-  const at::Tensor conditioning = condition(frames);
+  const Autocast off(device, false);
+  const at::Tensor conditioning = condition(frames, at::kFloat);
   const std::int64_t examples = frames.size(0);
 
   const at::Tensor codes =
       at::empty({frames.size(1) * kMel.hop, examples, 1}, frames.options().dtype(at::kLong));
-  const at::Tensor state = at::zeros({examples, shape_.rnn_size}, frames.options());
+  at::Tensor state = at::zeros({examples, shape_.rnn_size}, frames.options());
   at::Tensor code = at::full({examples, 1}, shape_.levels() / 2, codes.options());
   for (std::int64_t frame = 0; frame < frames.size(1); ++frame) {
     const at::Tensor frame_sums = pass.frame_sums(conditioning[frame]);
-    const at::Tensor draws = uniform_draws(randoms).to(frames.device());
+    const at::Tensor draws = upload(uniform_draws(randoms), frames.device());
     for (std::int64_t i = 0; i < kMel.hop; ++i) {
       kernels::advance_gru(pass.code_sums(code.view(-1)).add_(frame_sums),
                            from_state(state, rnn_[kStateBias]), state);

@@ -23,8 +23,9 @@ class Network {
     at::Tensor bias;
   };
   class Pass;
+  class CudnnPass;
 
-  at::Tensor condition(const at::Tensor& frames) const;
+  at::Tensor condition(const at::Tensor& frames, at::ScalarType type) const;
 
   Architecture shape_;
   ParameterList list_;

@@ -55,7 +55,7 @@ struct Declarer {
 }  // namespace
 
 // The norm takes a bias out again. So its gradient is zero, and what would be computed is rounding noise,
-// which Adam would turn into steps.
+// which Adam would turn into steps. It is still added, since the running mean includes it.
 at::Tensor Layer::convolve(const at::Tensor& input) const {
   return Convolution(weight, norm ? bias.detach() : bias, shape, kernels::working_type(input))(input);
 }
