@@ -240,6 +240,17 @@ def test_only_expandable_segments_join_the_gaps_between_tensors(simulator, start
     assert answer == 15 if expandable else "this process has 920.00 MiB memory in use" in answer
 
 
+def test_without_values_ranks_still_agree_to_shrink(simulator, project):
+    machine = simulator(gpus=2, mebibytes=2000, values=False)
+    project.set(model_hidden=16, model_depth=4, model_resample=4, model_kernel_size=8, model_stride=4)
+    project.set(data_segment=10.0, data_stride=10.0, data_pad=True, batch_global=48, train_max_steps=2)
+    project.set(resources_device="cuda", resources_ranks_per_node=2, train_check_gpu=False).run(**machine.env)
+    assert project.events("resize")[0]["cause"] == "device-oom"
+    assert project.causes() == [None] and 1 < project.status()["micro_batch"] < 24
+    ends = sorted((step["rank"], step["step"], *step["gpus"]) for step in machine.steps())
+    assert ends == [(0, 1, "GPU-0"), (0, 2, "GPU-0"), (1, 1, "GPU-1"), (1, 2, "GPU-1")]
+
+
 def test_faults_in_backward(simulator, start, tmp_path):
     code = """
         import torch

@@ -42,6 +42,9 @@ Hooks& hooks();
 
 // A device address cannot be read. Its bytes are here; any other address is returned as it is.
 void* bytes_at(const void* address);
+// In a run without values, a larger copy leaves zeros.
+inline constexpr std::size_t kLargestRealCopy = 4096;
+void copy_bytes(void* to, const void* from, std::size_t size);
 // In a run without values, makes the range read as zeros again.
 void forget_bytes(const void* address, std::size_t size);
 

@@ -10,8 +10,6 @@
 namespace rebatch::simulator {
 namespace {
 
-constexpr std::size_t kLargestRealCopy = 4096;
-
 // The device's bytes that may not be zero, in a run without values.
 struct WrittenRanges {
   std::mutex mutex;
@@ -36,10 +34,6 @@ bool prepare_write(void* to, std::size_t size) {
   return is_real(size);
 }
 
-void copy_bytes(void* to, const void* from, std::size_t size) {
-  if (prepare_write(to, size)) std::memmove(bytes_at(to), bytes_at(from), size);
-}
-
 bool fits(cudaMemcpyKind kind, const void* to, const void* from) {
   return kind == cudaMemcpyDefault ||
          (is_on_device(to) == (kind == cudaMemcpyHostToDevice || kind == cudaMemcpyDeviceToDevice) &&
@@ -47,6 +41,10 @@ bool fits(cudaMemcpyKind kind, const void* to, const void* from) {
 }
 
 }  // namespace
+
+void copy_bytes(void* to, const void* from, std::size_t size) {
+  if (prepare_write(to, size)) std::memmove(bytes_at(to), bytes_at(from), size);
+}
 
 void forget_bytes(const void* address, std::size_t size) {
   auto& written = lasting<WrittenRanges>();

@@ -10,8 +10,27 @@ namespace {
 // Every thread has this key, and it lies below autograd, autocast and Python's dispatch modes.
 constexpr auto kInterceptKey = c10::DispatchKey::BackendSelect;
 
+bool models_time() {
+  static const bool models = !computes_values() && number_setting("FAKE_TRACE") != 0;
+  return models;
+}
+
 void intercept(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
   (computes_values() ? run_with_values : run_with_time_model)({op, keys, *stack});
+}
+
+// A number reaches the GPU by a fill as often as by a copy, so without values a small fill is real too.
+void intercept_fill(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
+  const Intercepted call{op, keys, *stack};
+  const at::Tensor tensor = call.arguments()[0].toTensor();
+  const at::Scalar value = call.arguments()[1].toScalar();
+  models_time() ? run_with_time_model(call) : call.run();
+  if (!tensor.is_cuda() || tensor.layout() != at::kStrided || tensor.is_nested()) return;
+  if (tensor.numel() == 0 || tensor.nbytes() > kLargestRealCopy || !tensor.is_contiguous()) return;
+  const PlainCpuCode plain;
+  const at::Tensor filled = at::empty({tensor.numel()}, tensor.scalar_type()).fill_(value);
+  in_order(current_stream(tensor.device()),
+           [to = tensor.data_ptr(), filled] { copy_bytes(to, filled.const_data_ptr(), filled.nbytes()); });
 }
 
 // Factories have a kernel at that key already. Like composite operators, they work through others.
@@ -36,8 +55,9 @@ void intercept_operators() {
   static auto* library = new torch::Library(torch::Library::IMPL, "aten", kInterceptKey, __FILE__, __LINE__);
   c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
   for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
-    const auto op = dispatcher.findOp(name);
-    if (op && may_launch_kernels(*op)) {
+    if (!computes_values() && name == c10::OperatorName("aten::fill_", "Scalar")) {
+      library->impl("fill_.Scalar", torch::CppFunction::makeFromBoxedFunction<&intercept_fill>());
+    } else if ((computes_values() || models_time()) && may_launch_kernels(*dispatcher.findOp(name))) {
       library->impl(c10::toString(name).c_str(), torch::CppFunction::makeFromBoxedFunction<&intercept>());
     }
   }
@@ -55,9 +75,8 @@ void clear_reused_blocks() {
 }
 
 bool install() {
-  const bool models_time = !computes_values() && number_setting("FAKE_TRACE") != 0;
-  if (models_time) start_time_model();
-  if (models_time || computes_values()) intercept_operators();
+  if (models_time()) start_time_model();
+  intercept_operators();
   if (!computes_values()) hooks().allocating = clear_reused_blocks;
   return true;
 }

@@ -2,6 +2,7 @@
 
 #include <ATen/ATen.h>
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <c10/cuda/CUDAStream.h>
 
 #include "tests/gpu/simulator/settings.h"
 #include "tests/gpu/simulator/simulator.h"
@@ -31,6 +32,17 @@ struct Intercepted {
 void run_with_values(const Intercepted& call);
 void run_with_time_model(const Intercepted& call);
 void start_time_model();
+
+inline Stream& current_stream(at::Device gpu) {
+  return stream_of(c10::cuda::getCurrentCUDAStream(gpu.index()), gpu.index());
+}
+
+// While it lives, operators are plain CPU code, below autograd, autocast and Python.
+struct PlainCpuCode {
+  c10::impl::ForceDispatchKeyGuard keys{
+      c10::DispatchKeySet(c10::DispatchKey::BackendSelect),
+      c10::default_excluded_set | c10::autograd_dispatch_keyset_with_ADInplaceOrView};
+};
 
 inline bool is_list_of_tensors(const c10::IValue& value) {
   return value.isTensorList() || value.isOptionalTensorList();

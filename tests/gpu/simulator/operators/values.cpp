@@ -1,8 +1,6 @@
 // Gives CUDA operators their values. The real one runs first, for its checks, strides and allocations. If it
 // launched a kernel, the CPU then computes the operator, in its stream's order, and the results are copied
 // in.
-#include <c10/cuda/CUDAStream.h>
-
 #include <set>
 
 #include "tests/gpu/simulator/operators/twins.h"
@@ -15,13 +13,6 @@ namespace {
 thread_local std::optional<std::int64_t> launches_at_start;
 // Unless it reads one of their results, as to check an argument. This then starts it over.
 struct NeedsInnerValues {};
-
-// What is computed here is plain CPU code, below autograd, autocast and Python.
-struct PlainCpuCode {
-  c10::impl::ForceDispatchKeyGuard keys{
-      c10::DispatchKeySet(c10::DispatchKey::BackendSelect),
-      c10::default_excluded_set | c10::autograd_dispatch_keyset_with_ADInplaceOrView};
-};
 
 template <typename Change>
 c10::IValue with_tensors(const c10::IValue& value, const Change& change) {
@@ -190,7 +181,7 @@ void run_real_operator(const Intercepted& call, const Stack& arguments) {
 void run_and_compute(const Intercepted& call, at::Device gpu) {
   Work& work = this_threads_work();
   const Scoped covered(work.gets_values, true);
-  Stream& stream = stream_of(c10::cuda::getCurrentCUDAStream(gpu.index()), gpu.index());
+  Stream& stream = current_stream(gpu);
   const auto& declared = call.schema().arguments();
   const Stack given = call.arguments().vec();
   const auto host = std::make_shared<HostCall>(HostCall{call.op, Stack(given.size())});
