@@ -105,7 +105,7 @@ def test_nccls_error_frees_a_rank_that_blocks_behind_a_sum(project, simulator):
         project, simulator(gpus=2), "reads back", batch_global=2, data_repeat=10000, train_max_steps=10**6
     )
     project.env["FAKE_NCCL_SOCKETS"] = "1"
-    mpirun = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--enable-recovery", "-n", 2]
+    mpirun = ["timeout", 40, "mpirun", "--allow-run-as-root", "--oversubscribe", "--enable-recovery", "-n", 2]
     rank = ["sh", "-c", 'RANK=$PMIX_RANK exec "$@" 2>&1', "sh", FAULTY_TRAINER, "train", project.file]
     with project.background(*mpirun, *rank) as job:
         assert any("StepDone" in line for line in job.stdout)
