@@ -6,9 +6,9 @@
 namespace rebatch {
 namespace {
 
-constexpr std::array<std::string_view, 11> kCauseNames{
-    "device-oom", "host-oom",      "shm-full", "peer-failure", "hardware", "disk-full",
-    "preempted",  "program-error", "killed",   "hang",         "node-lost"};
+constexpr std::array<std::string_view, 12> kCauseNames{
+    "device-oom", "host-oom",      "shm-full", "peer-failure", "hardware",  "disk-full",
+    "preempted",  "program-error", "killed",   "hang",         "node-lost", "step-refused"};
 
 }  // namespace
 

@@ -18,6 +18,7 @@ enum class Cause {
   kKilled,
   kHang,
   kNodeLost,
+  kStepRefused,
 };
 
 // The name that users see: "device-oom".

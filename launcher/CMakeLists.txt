@@ -48,6 +48,7 @@ add_library(rebatch_launcher STATIC
   slurm/allocation.cpp
   slurm/batch_script.cpp
   slurm/client.cpp
+  slurm/gpu_grant.cpp
   slurm/plugin.cpp
   slurm/requeue.cpp
   step/hub.cpp

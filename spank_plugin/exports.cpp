@@ -27,7 +27,9 @@ void export_devices(Environment& environment, const Allotment& allotment) {
   // Under ConstrainDevices Slurm reports the step's first GPUs for every bound task, whichever it really has,
   // so only its own names for them are safe to pass on.
   const Grant task = Grant::read(environment, allotment.whole_job);
-  if (std::ssize(task.devices) < allotment.granted) {
+  // Slurm 22.05 names no GPU at all to a task that is bound to none.
+  const bool unnamed = task.devices.empty() && allotment.granted > 0;
+  if (!unnamed && std::ssize(task.devices) < allotment.granted) {
     if (picked) {
       throw UserError(
           "tasks are bound to the step's {} GPUs, of which --rebatch-gpus keeps {}; make them agree",
@@ -38,7 +40,7 @@ void export_devices(Environment& environment, const Allotment& allotment) {
   }
   const std::string list = fmt::format("{}", fmt::join(devices, ","));
   environment[kGpusVariable] = list;
-  if (picked) environment[kCudaDevicesVariable] = list;
+  if (picked || unnamed) environment[kCudaDevicesVariable] = list;
   // Slurm's numbers are in this order, and CUDA's default is fastest first.
   environment.try_emplace("CUDA_DEVICE_ORDER", "PCI_BUS_ID");
 }

@@ -1,5 +1,6 @@
 #include "launcher/agent/agent.h"
 
+#include <fmt/ranges.h>
 #include <netdb.h>
 #include <sched.h>
 #include <sys/signalfd.h>
@@ -11,6 +12,7 @@
 #include "common/environment.h"
 #include "common/error.h"
 #include "common/job/protocol.h"
+#include "common/words.h"
 #include "launcher/agent/exact_text.h"
 #include "launcher/agent/heir.h"
 #include "launcher/agent/node.h"
@@ -36,6 +38,21 @@ Hello hello_of(std::int64_t rank) {
   const auto cgroup = MemoryCgroup::of();
   return {env_text(kSecretVariable).value_or(""), rank, host_name(), cores,
           cgroup ? cgroup->limit().value_or(0) : 0};
+}
+
+void name_gpus_if_slurm_did_not() {
+  const auto by_node = env_text(kGpusByNodeVariable);
+  if (!by_node) return;
+  unsetenv(kGpusByNodeVariable);
+  const auto gpus =
+      Json::parse(*by_node).value(env_text("SLURMD_NODENAME").value_or(""), std::vector<std::string>());
+  const std::string list = fmt::to_string(fmt::join(gpus, ","));
+  if (!gpus.empty()) setenv("CUDA_VISIBLE_DEVICES", list.c_str(), 0);
+  for (const char* name :
+       {"CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", kGpusVariable}) {
+    const char* named = std::getenv(name);
+    if (named != nullptr && split(named, ',').size() < gpus.size()) setenv(name, list.c_str(), 1);
+  }
 }
 
 bool is_slurm_task() { return env_integer("SLURM_TASK_PID") == getpid(); }
@@ -205,6 +222,7 @@ sigset_t watched_signals() {
 }
 
 void serve(const std::string& host, const std::string& port, std::int64_t rank) {
+  name_gpus_if_slurm_did_not();
   Agent agent(host, port, rank);
   while (agent.serve_once()) {
   }

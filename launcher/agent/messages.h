@@ -11,6 +11,8 @@ namespace rebatch::agent {
 
 // The run's secret. It is in the environment, which only the owner can read, and on no command line.
 inline constexpr const char* kSecretVariable = "REBATCH_SECRET";
+// A JSON object with a list of the step's GPUs for each node, for steps in which Slurm may not name them all.
+inline constexpr const char* kGpusByNodeVariable = "REBATCH_GPUS_BY_NODE";
 
 // Agent to coordinator.
 

@@ -48,6 +48,8 @@ std::string general_advice(const Finding& finding) {
              "for.";
     case Cause::kNodeLost:
       return "A node failed. Run again from the last checkpoint, at the same batch.";
+    case Cause::kStepRefused:
+      return "Slurm refused a step. Compare what srun asks for with what the job holds.";
     case Cause::kProgramError:
       break;
   }

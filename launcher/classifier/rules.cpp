@@ -54,7 +54,7 @@ Cause read_cause(const toml::key& key, const toml::node& node) {
   const auto name = rule_value<std::string>(key, node);
   if (const auto cause = parse_cause(name)) return *cause;
   std::vector<std::string_view> names;
-  for (int cause = 0; cause <= static_cast<int>(Cause::kNodeLost); ++cause) {
+  for (int cause = 0; cause <= static_cast<int>(Cause::kStepRefused); ++cause) {
     names.push_back(cause_name(static_cast<Cause>(cause)));
   }
   refuse_rule(key.source(), fmt::format("no cause is called '{}'; use {}", name, fmt::join(names, ", ")));

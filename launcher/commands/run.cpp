@@ -1,6 +1,7 @@
 #include <fmt/ranges.h>
 #include <unistd.h>
 
+#include "common/environment.h"
 #include "common/error.h"
 #include "launcher/agent/node.h"
 #include "launcher/commands/commands.h"
@@ -32,15 +33,45 @@ namespace {
   throw_errno("cannot run bash for script.setup");
 }
 
-Layout script_layout(const JobRequest& request, const Job& job, const Settings& settings,
-                     const std::optional<Allocation>& allocation) {
+RankRequest script_ranks(const JobRequest& request, const Job& job) {
   constexpr std::int64_t kDriverSeconds = 30;
-  const bool by_gpus = !request.ranks && !job.ranks_per_node && job.device != DeviceChoice::kCpu;
-  Layout layout = choose_layout(job, settings, allocation,
-                                by_gpus ? agent::survey_visible_gpus({kDriverSeconds}).gpus : 0);
-  layout.world = request.ranks.value_or(layout.world);
-  layout.nodes.resize(std::min(std::ssize(layout.nodes), layout.world));
-  return layout;
+  return {.world = request.ranks,
+          .on_gpus = job.device != DeviceChoice::kCpu,
+          .may_share_gpus = true,
+          .count_gpus = [] { return agent::survey_visible_gpus({kDriverSeconds}).gpus; }};
+}
+
+// The shell that salloc starts is on a login node, which cannot tell what GPUs the job's nodes have.
+Command where_the_gpus_are(const Job& job, const std::optional<Allocation>& allocation) {
+  if (!allocation || env_text("SLURMD_NODENAME") || job.device == DeviceChoice::kCpu) return {};
+  for (const std::string& node : allocation->nodes()) {
+    if (allocation->gpus().on(node).count == 0) continue;
+    Command srun = allocation->srun_on(node);
+    srun.argv.insert(srun.argv.end(), {"--mpi=none", "--input=0"});
+    return srun;
+  }
+  return {};
+}
+
+int run_trainer(const JobRequest& request, const Job& job, const Settings& settings,
+                const std::optional<Allocation>& allocation) {
+  TrainerWorkload workload(job, request.source, TrainerWorkload::Place::kHere,
+                           where_the_gpus_are(job, allocation));
+  const std::int64_t usable = workload.gpus();
+  const bool shares = env_text("REBATCH_SHARE_GPUS").has_value();
+  const Layout layout =
+      choose_layout(job, settings, allocation,
+                    {.on_gpus = usable > 0, .may_share_gpus = shares, .count_gpus = [&] { return usable; }});
+  const auto here = std::find(layout.nodes.begin(), layout.nodes.end(), env_text("SLURMD_NODENAME"));
+  if (here != layout.nodes.end() && usable > 0 && !shares) {
+    if (const std::int64_t ranks = layout.ranks[here - layout.nodes.begin()]; ranks > usable) {
+      throw UserError(
+          "Slurm granted {} GPUs for ranks on {}, and only {} can be used; tell your administrator, or lower "
+          "resources.ranks_per_node",
+          ranks, *here, usable);
+    }
+  }
+  return coordinate(job, workload, allocation, layout);
 }
 
 int run_job(const JobRequest& request) {
@@ -51,12 +82,11 @@ int run_job(const JobRequest& request) {
   if (const auto script = request.script(settings)) {
     ScriptWorkload workload(job, *script);
     if (!script->setup.empty()) start_again_after(script->setup, request);
-    const Layout layout = script_layout(request, job, settings, allocation);
-    workload.check_world(layout.world);
+    const Layout layout = choose_layout(job, settings, allocation, script_ranks(request, job));
+    workload.check_world(layout.world());
     return coordinate(job, workload, allocation, layout);
   }
-  TrainerWorkload workload(job, request.source, TrainerWorkload::Place::kHere);
-  return coordinate(job, workload, allocation, choose_layout(job, settings, allocation, workload.gpus()));
+  return run_trainer(request, job, settings, allocation);
 }
 
 }  // namespace

@@ -48,7 +48,8 @@ Job checked_job(const JobRequest& request, const std::vector<std::string>& typed
     const std::int64_t nodes = job.nodes.value_or(1);
     const std::int64_t world = request.ranks.value_or(nodes * job.ranks_per_node.value_or(1));
     if (request.ranks) job.ranks_per_node = (world + nodes - 1) / nodes;
-    ScriptWorkload(job, *script).check_world(world);
+    const ScriptWorkload workload(job, *script);
+    if (job.ranks_per_node || !slurm_decides_ranks(job)) workload.check_world(world);
     check_script_exists(*script, job);
   } else {
     const TrainerWorkload checked(job, request.source, TrainerWorkload::Place::kElsewhere);

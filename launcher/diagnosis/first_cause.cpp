@@ -1,6 +1,7 @@
 #include "launcher/diagnosis/first_cause.h"
 
 #include <fmt/ranges.h>
+#include <re2/re2.h>
 
 #include <csignal>
 #include <cstring>
@@ -100,11 +101,30 @@ std::optional<Death> judge_rank(const AttemptEvidence& evidence, std::int64_t ra
   return death;
 }
 
+// srun's last error, if it gave up before any task had run.
+std::optional<Death> step_refusal(const AttemptEvidence& evidence) {
+  static const RE2 kLastError(
+      R"((?s).*srun: (?:error|fatal): (?:Unable to create step for job \d+: )?([^\n]+))", RE2::Latin1);
+  static const RE2 kOfTasks(R"(srun: error: \S+ tasks? \d)", RE2::Latin1);
+  // A controller that is busy or away may take the same request later.
+  static const RE2 kLasting("(?i)gres|more processors|memory|invalid|exclusive|denied|policy", RE2::Latin1);
+  const std::string& output = evidence.step_output;
+  std::string reason;
+  if (!evidence.order.empty() || evidence.step_status > 128 || RE2::PartialMatch(output, kOfTasks) ||
+      !RE2::PartialMatch(output, kLastError, &reason)) {
+    return std::nullopt;
+  }
+  return Death{.cause = Cause::kStepRefused,
+               .seen = "Slurm refused to start the ranks: " + reason,
+               .final = RE2::PartialMatch(reason, kLasting)};
+}
+
 // Where a site, or PMIx, kills the whole step, only Slurm and the cgroup can tell why.
 std::optional<Death> step_death(const AttemptEvidence& evidence) {
   const auto lost = std::find_if(evidence.order.begin(), evidence.order.end(),
                                  [&](auto rank) { return evidence.ranks[rank].lost; });
   if (lost == evidence.order.end() && !evidence.step_status) return std::nullopt;
+  if (auto refusal = step_refusal(evidence)) return refusal;
   const Finding finding = classify_text(evidence.step_output, evidence.step_status);
   Death death{Cause::kKilled,
               "srun, mpirun or an agent " + describe_status(evidence.step_status.value_or(0))};

@@ -10,6 +10,7 @@
 #include "common/words.h"
 #include "launcher/run/trainer_workload.h"
 #include "launcher/step/hub.h"
+#include "launcher/step/layout.h"
 
 namespace rebatch::doctor {
 namespace {
@@ -64,7 +65,8 @@ void time_nccl(const Allocation& allocation, const std::vector<std::string>& nod
     return topic.warning(fmt::format("no reduction was timed: {}", error.what()),
                          "Work in a folder that you can write and that the compute nodes share.");
   }
-  std::vector<Tried> trials = ask_trainer(allocation.srun(nodes, 2), {gpu_trial::kTimeReduction, meeting});
+  std::vector<Tried> trials =
+      ask_trainer(allocation.srun(nodes, Layout(nodes, 2).ranks), {gpu_trial::kTimeReduction, meeting});
   fs::remove(meeting);
   // Both ranks tell of a failure.
   std::stable_partition(trials.begin(), trials.end(), [](const Tried& tried) { return !tried.passed; });
@@ -81,7 +83,7 @@ void examine_gpus(const Allocation& allocation, const std::vector<std::string>& 
   std::vector<std::future<std::vector<Tried>>> answers;
   answers.reserve(nodes.size());
   for (const std::string& node : nodes) {
-    answers.push_back(std::async(std::launch::async, [srun = allocation.srun({node}, 1)] {
+    answers.push_back(std::async(std::launch::async, [srun = allocation.srun_on(node)] {
       return ask_trainer(srun, {gpu_trial::kCheckModels});
     }));
   }

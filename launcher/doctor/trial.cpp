@@ -25,7 +25,7 @@ std::optional<Findings> findings_in(const std::string& output) {
 }
 
 void examine_node(const Allocation& allocation, const std::string& node, Findings& findings) {
-  Command srun = allocation.srun({node}, 1);
+  Command srun = allocation.srun_on(node);
   // srun's own words, such as those about an exit status, would land in the middle of the long line.
   srun.argv.insert(srun.argv.end(),
                    {"--mpi=none", "sh", "-c", R"("$0" doctor --json 2>&1; :)", own_program()});

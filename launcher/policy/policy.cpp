@@ -115,6 +115,7 @@ Decision decide(const Situation& now) {
     case Cause::kPreempted:
     case Cause::kKilled:
     case Cause::kHang:
+    case Cause::kStepRefused:
       break;
   }
   return restart_unchanged(now);

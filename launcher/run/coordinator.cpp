@@ -68,13 +68,13 @@ class Coordinator {
 
  private:
   const History& history() const { return journal_.history(); }
-  BatchPlan batch_plan() const { return workload_.batch_plan(layout_.world); }
-  bool uses_mpi() const { return workload_.needs_mpi() && layout_.world > 1; }
+  BatchPlan batch_plan() const { return workload_.batch_plan(layout_.world()); }
+  bool uses_mpi() const { return workload_.needs_mpi() && layout_.world() > 1; }
 
   std::string resources() const {
     const auto cgroup = MemoryCgroup::of();
-    return resources_key({workload_.footprint(), layout_.ranks_per_node(), batch_plan().share(), job_.guard,
-                          job_.micro_batch.value_or(0), job_.eval_batch.value_or(0),
+    return resources_key({workload_.footprint(), layout_.most_ranks_on_a_node(), batch_plan().share(),
+                          job_.guard, job_.micro_batch.value_or(0), job_.eval_batch.value_or(0),
                           job_.gpu_memory.value_or(0), job_.host_memory.value_or(0),
                           cgroup ? cgroup->limit().value_or(0) : 0, env_text(kGpuLimitVariable).value_or(""),
                           env_text("SLURM_JOB_PARTITION").value_or("")});
@@ -105,7 +105,7 @@ class Coordinator {
     }
     journal_.append(with_sizes({{"event", "attempt"},
                                 {"attempt", plan.number},
-                                {"world_size", layout_.world},
+                                {"world_size", layout_.world()},
                                 {"global_batch", workload_.global_batch(plan)},
                                 {"nodes", layout_.nodes},
                                 {"resources", resources()}}));
@@ -145,7 +145,7 @@ class Coordinator {
         attempt.evidence().lost_nodes.empty() ? layout_ : layout_.without(attempt.evidence().lost_nodes);
     const Decision decision = workload_.decide(
         {death, previous_death_, plan, sizes_, futile_restarts_, job_.max_restarts, std::ssize(layout_.nodes),
-         min_nodes_, attempt.usage().host_limit(), attempt.usage().host_peak(), layout_.world,
+         min_nodes_, attempt.usage().host_limit(), attempt.usage().host_peak(), layout_.world(),
          history().global_batch > 0, &attempt.evidence()});
     if (decision.sizes == sizes_) ++futile_restarts_;
     sizes_ = decision.sizes;

@@ -37,8 +37,8 @@ bool StepKeeper::complete(AttemptEvidence& evidence, const Layout& layout) {
 std::vector<std::string> StepKeeper::lost_nodes(const AttemptEvidence& evidence, const Layout& layout) const {
   // A node on which some agent reported its worker's end is alive.
   std::vector<std::string> suspects;
-  for (std::int64_t node = 0; node < std::ssize(layout.nodes); ++node) {
-    const Slice ranks = even_part(layout.world, 1, std::ssize(layout.nodes), node);
+  for (std::size_t node = 0; node < layout.nodes.size(); ++node) {
+    const Slice ranks = layout.ranks_of(node);
     const auto first = evidence.ranks.begin() + ranks.first;
     if (std::none_of(first, first + ranks.count, [](auto& rank) { return rank.exit.has_value(); })) {
       suspects.push_back(layout.nodes[node]);
@@ -53,7 +53,7 @@ std::vector<std::string> StepKeeper::lost_nodes(const AttemptEvidence& evidence,
 void StepKeeper::discard_snapshots(const Layout& layout) {
   const agent::Discard discard{launch_.history().spent_snapshot_folders()};
   if (discard.folders.empty()) return;
-  for (std::int64_t rank = 0; step_ && rank < layout.world; ++rank) launch_.hub.send(rank, encode(discard));
+  for (std::int64_t rank = 0; step_ && rank < layout.world(); ++rank) launch_.hub.send(rank, encode(discard));
   // This node's agents may be gone.
   agent::discard_snapshots(discard);
 }

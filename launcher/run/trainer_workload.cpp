@@ -10,9 +10,10 @@ std::string default_trainer() {
   return fs::exists(beside) ? beside : beside.filename();
 }
 
-TrainerWorkload::TrainerWorkload(const Job& job, JobSource source, Place place)
+TrainerWorkload::TrainerWorkload(const Job& job, JobSource source, Place place, Command starter)
     : job_(job), source_(std::move(source)), program_(job.program.value_or(default_trainer())) {
-  Command check{{program_, "check", "--for-launcher"}};
+  Command check = std::move(starter);
+  check.argv.insert(check.argv.end(), {program_, "check", "--for-launcher"});
   if (place == Place::kElsewhere) check.argv.emplace_back("--elsewhere");
   const Captured answer = capture(check, Errors::kShow, std::nullopt, json_line(source_));
   if (answer.status > 128) throw UserError("`{} check` died of signal {}", program_, answer.status - 128);

@@ -11,7 +11,8 @@ class TrainerWorkload : public Workload {
   enum class Place { kHere, kElsewhere };
 
   // Has the trainer check the job and index its data. Throws if it finds a fault, which it has then shown.
-  TrainerWorkload(const Job& job, JobSource source, Place place);
+  // `starter` goes in front of that check's command.
+  TrainerWorkload(const Job& job, JobSource source, Place place, Command starter = {});
 
   std::int64_t gpus() const { return checked_.gpus; }
 

@@ -1,8 +1,10 @@
 #include "launcher/slurm/allocation.h"
 
 #include <fmt/ranges.h>
+#include <re2/re2.h>
 
 #include <future>
+#include <numeric>
 
 #include "common/environment.h"
 #include "common/error.h"
@@ -59,27 +61,65 @@ std::optional<Allocation> Allocation::current() {
   return id ? std::optional(Allocation(*id)) : std::nullopt;
 }
 
-std::optional<JobFields> Allocation::fields() const {
-  const Captured answer = ask_slurm({{"scontrol", "show", "job", id_}});
+std::optional<std::string> Allocation::record() const {
+  const Captured answer = ask_slurm({{"scontrol", "--details", "show", "job", id_}});
   if (answer.status != 0) return std::nullopt;
   // The id of an array's last task also names the array, whose tasks all come in the answer.
-  const auto own = answer.output.find(fmt::format("JobId={} ", id_));
-  const auto start = answer.output.find(fmt::format("\nJobId={} ", id_));
-  const std::string record = answer.output.substr(start != std::string::npos ? start
-                                                  : own == 0                 ? 0
-                                                                             : answer.output.size());
-  return parse_job_fields(record.substr(0, record.find("\n\n", 1)));
+  const std::string records = "\n" + answer.output;
+  const auto start = records.find(fmt::format("\nJobId={} ", id_));
+  if (start == std::string::npos) return "";
+  return records.substr(start + 1, records.find("\n\n", start + 1) - start - 1);
 }
 
-std::vector<std::string> Allocation::nodes() const {
-  auto job = fields();
-  const std::string list = job ? (*job)["NodeList"] : env_text("SLURM_JOB_NODELIST").value_or("");
-  const Captured answer = ask_slurm({{"scontrol", "show", "hostnames", list}});
-  if (answer.status != 0 || answer.output.empty() || list.empty()) {
+std::optional<JobFields> Allocation::fields() const {
+  const auto text = record();
+  return text ? std::optional(parse_job_fields(*text)) : std::nullopt;
+}
+
+std::vector<std::string> Allocation::expand(const std::string& node_list) const {
+  const Captured answer = ask_slurm({{"scontrol", "show", "hostnames", node_list}});
+  if (answer.status != 0 || answer.output.empty() || node_list.empty()) {
     throw UserError("cannot find the nodes of Slurm job {}; if it has ended, unset SLURM_JOB_ID. {}", id_,
                     answer.output);
   }
   return split(answer.output, '\n');
+}
+
+std::vector<std::string> Allocation::nodes() const {
+  auto job = fields();
+  return expand(job ? (*job)["NodeList"] : env_text("SLURM_JOB_NODELIST").value_or(""));
+}
+
+const GpuGrant& Allocation::gpus() const {
+  if (gpus_) return *gpus_;
+  GpuGrant grant;
+  if (const auto text = record()) {
+    static const RE2 kNodeLine(R"((?m)^ +Nodes=(\S+) CPU_IDs=\S* Mem=\S* GRES=(\S*))", RE2::Latin1);
+    std::map<std::string, std::vector<std::string>> lists_by_gres;
+    re2::StringPiece rest(*text);
+    for (std::string list, gres; RE2::FindAndConsume(&rest, kNodeLine, &list, &gres);)
+      lists_by_gres[gres].push_back(list);
+    for (const auto& [gres, lists] : lists_by_gres) {
+      for (const std::string& node : expand(fmt::to_string(fmt::join(lists, ","))))
+        grant.nodes[node] = parse_node_gpus(gres);
+    }
+    grant.other_gres = gres_items(parse_job_fields(*text)["TresPerNode"]);
+    std::erase_if(grant.other_gres,
+                  [](const auto& item) { return item == "gpu" || item.starts_with("gpu:"); });
+  } else {
+    // With the controller out of reach, this node has to stand for all.
+    for (const std::string& node : nodes()) {
+      grant.nodes[node] = {.count = env_integer("SLURM_GPUS_ON_NODE").value_or(0),
+                           .shared = env_text("SLURM_SHARDS_ON_NODE").has_value()};
+    }
+  }
+  return gpus_.emplace(std::move(grant));
+}
+
+bool Allocation::constrains_devices() const {
+  const std::string config = ask_slurm({{"scontrol", "show", "config"}}).output;
+  return RE2::PartialMatch(config, "(?m)^ConstrainDevices *= yes") &&
+         RE2::PartialMatch(config, "(?m)^TaskPlugin *=.*cgroup");
 }
 
 std::int64_t Allocation::cpus_per_node() const {
@@ -101,7 +141,7 @@ bool Allocation::has_pmix() const {
 std::vector<std::string> Allocation::unresponsive(const std::vector<std::string>& nodes) const {
   std::vector<std::future<Captured>> probes;
   for (const std::string& node : nodes) {
-    Command probe = srun({node}, 1);
+    Command probe = srun_on(node);
     probe.argv.insert(probe.argv.end(), {"--mpi=none", "true"});
     probes.push_back(std::async(
         std::launch::async, [probe] { return capture(probe, Errors::kCapture, std::chrono::seconds(20)); }));
@@ -126,24 +166,34 @@ void Allocation::free_steps(Command& starter) const {
        "SRUN_OUTPUT",           "SRUN_EXPORT_ENV"});
 }
 
-Command Allocation::srun(const std::vector<std::string>& nodes, std::int64_t tasks) const {
-  const std::int64_t per_node = (tasks + std::ssize(nodes) - 1) / std::ssize(nodes);
-  Command command{{"srun", fmt::format("--nodes={}", nodes.size()),
-                   fmt::format("--nodelist={}", fmt::join(nodes, ",")), fmt::format("--ntasks={}", tasks),
-                   fmt::format("--ntasks-per-node={}", per_node), "--distribution=block", "--overlap",
+Command Allocation::srun(const std::vector<std::string>& nodes,
+                         const std::vector<std::int64_t>& tasks) const {
+  Command command{{"srun", fmt::format("--ntasks={}", std::reduce(tasks.begin(), tasks.end())), "--overlap",
                    "--mem=0", "--cpu-bind=none", "--kill-on-bad-exit=0", "--wait=0", "--export=ALL",
                    "--input=none"}};
+  const auto add = [&](const std::vector<std::string>& options) {
+    command.argv.insert(command.argv.end(), options.begin(), options.end());
+  };
   free_steps(command);
-  if (per_node > cpus_per_node()) command.argv.emplace_back("--overcommit");
-  // Every rank sees all of the job's GPUs on its node.
-  if (env_text("SLURM_GPUS_PER_TASK") || env_text("SLURM_NTASKS_PER_GPU"))
-    command.argv.emplace_back("--gpu-bind=none");
-  // A step inherits --gpus, the job's total, which only all of its nodes together have.
-  if (env_text("SLURM_GPUS") && std::ssize(nodes) < env_integer("SLURM_JOB_NUM_NODES")) {
-    command.unset.emplace_back("SLURM_GPUS");
-    command.argv.push_back(
-        fmt::format("--gpus-per-node={}", std::min(per_node, env_integer("SLURM_GPUS_ON_NODE").value_or(1))));
+  // The job's own request, which would contradict the step's.
+  command.unset.insert(command.unset.end(),
+                       {"SLURM_GPUS", "SLURM_GPUS_PER_NODE", "SLURM_GPUS_PER_SOCKET", "SLURM_GRES",
+                        "SLURM_NTASKS_PER_NODE", "SLURM_NNODES", "SLURM_JOB_NUM_NODES"});
+  CountByNode tasks_by_node;
+  std::vector<std::string> node_of_task;
+  for (std::size_t node = 0; node < nodes.size(); ++node) {
+    tasks_by_node[nodes[node]] = tasks[node];
+    node_of_task.insert(node_of_task.end(), tasks[node], nodes[node]);
   }
+  const auto [fewest, most] = std::ranges::minmax(tasks);
+  if (fewest == most) {
+    add({fmt::format("--nodes={}", nodes.size()), fmt::format("--nodelist={}", fmt::join(nodes, ",")),
+         fmt::format("--ntasks-per-node={}", most), "--distribution=block"});
+  } else {
+    add({fmt::format("--nodelist={}", fmt::join(node_of_task, ",")), "--distribution=arbitrary"});
+  }
+  if (most > cpus_per_node()) add({"--overcommit"});
+  add(gpus().step_options(tasks_by_node));
   return command;
 }
 

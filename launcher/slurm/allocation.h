@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "launcher/slurm/client.h"
+#include "launcher/slurm/gpu_grant.h"
 
 namespace rebatch {
 
@@ -29,6 +30,11 @@ class Allocation {
   std::optional<JobFields> fields() const;
   std::vector<std::string> nodes() const;
 
+  // As it was when first asked for: Slurm's account of it is muddled once a node is lost.
+  const GpuGrant& gpus() const;
+  // Whether a step's tasks can open only its own GPUs, which they then number from 0.
+  bool constrains_devices() const;
+
   std::int64_t cpus_per_node() const;
   std::optional<std::int64_t> tasks_per_node() const;
   bool has_pmix() const;
@@ -38,12 +44,19 @@ class Allocation {
   // Takes from the environment of srun, or of a program that calls it, what would keep a step from starting
   // any number of tasks on all of the job's resources.
   void free_steps(Command& starter) const;
-  Command srun(const std::vector<std::string>& nodes, std::int64_t tasks) const;
+  // A step with `tasks[i]` tasks on `nodes[i]`, numbered in that order, and with the job's GPUs there.
+  Command srun(const std::vector<std::string>& nodes, const std::vector<std::int64_t>& tasks) const;
+  // A step of one task.
+  Command srun_on(const std::string& node) const { return srun({node}, {1}); }
 
  private:
   explicit Allocation(std::string id) : id_(std::move(id)) {}
+  // The job's part of what `scontrol show job` prints.
+  std::optional<std::string> record() const;
+  std::vector<std::string> expand(const std::string& node_list) const;
 
   std::string id_;
+  mutable std::optional<GpuGrant> gpus_;
   mutable std::optional<bool> has_pmix_;
 };
 

@@ -40,24 +40,37 @@ bool user_gives(const Job& job, std::initializer_list<std::string_view> names) {
   });
 }
 
-void add_gpu_options(const Job& job, bool has_plugin, std::vector<std::string>& options) {
-  const auto lists_gpus = [](const std::string& option) {
+bool user_lists(const Job& job, std::string_view resource) {
+  return std::any_of(job.sbatch_options.begin(), job.sbatch_options.end(), [&](const std::string& option) {
     return (option.starts_with("--gres=") || option.starts_with("--tres-per-task=")) &&
-           (option.find("gpu") != std::string::npos || option.find("shard") != std::string::npos);
-  };
-  const bool chosen =
-      user_gives(job, {"--gpus", "--gpus-per-node", "--gpus-per-task", "--gpus-per-socket"}) ||
-      std::any_of(job.sbatch_options.begin(), job.sbatch_options.end(), lists_gpus);
+           option.find(resource) != std::string::npos;
+  });
+}
+
+bool user_asks_for_whole_gpus(const Job& job) {
+  return user_gives(job, {"--gpus", "--gpus-per-node", "--gpus-per-task", "--gpus-per-socket"}) ||
+         user_lists(job, "gpu");
+}
+
+void add_gpu_options(const Job& job, bool has_plugin, std::vector<std::string>& options) {
+  const bool chosen = user_asks_for_whole_gpus(job) || user_lists(job, "shard");
   const std::int64_t count = job.ranks_per_node.value_or(1);
   if (!has_plugin) {
     if (!chosen) options.push_back(fmt::format("--gpus-per-node={}", count));
     return;
   }
-  if (!chosen || job.ranks_per_node) options.push_back(fmt::format("--rebatch-gpus={}", count));
+  // --rebatch-gpus holds for every node, and Slurm shares the total of --gpus out as it likes.
+  if (!chosen || (job.ranks_per_node && !user_gives(job, {"--gpus"})))
+    options.push_back(fmt::format("--rebatch-gpus={}", count));
   if (job.gpu_memory) options.push_back(fmt::format("--rebatch-gpu-mem={}M", mebibytes(*job.gpu_memory)));
 }
 
 }  // namespace
+
+bool slurm_decides_ranks(const Job& job) {
+  return job.device != DeviceChoice::kCpu && user_asks_for_whole_gpus(job) &&
+         (!job.ranks_per_node || user_gives(job, {"--gpus"}));
+}
 
 std::string shell_word(const std::string& text) {
   if (!text.empty() && text.find_first_not_of(kPlainLetters) == std::string::npos) return text;
@@ -75,15 +88,22 @@ std::string shell_line(const std::vector<std::string>& words) {
 std::vector<std::string> sbatch_options(const Job& job, bool has_plugin) {
   const bool gpus = job.device != DeviceChoice::kCpu;
   const std::int64_t ranks = job.ranks_per_node.value_or(1);
-  std::vector<std::string> options{"--job-name=" + job.dir.filename().string(),
-                                   fmt::format("--nodes={}", job.nodes.value_or(1))};
+  const std::int64_t cores = job.cores_per_rank.value_or(gpus ? kCoresPerGpu : 1);
+  const bool by_gpu = slurm_decides_ranks(job);
+  std::vector<std::string> options{"--job-name=" + job.dir.filename().string()};
+  if (job.nodes || job.ranks_per_node || !user_gives(job, {"--gpus"}))
+    options.push_back(fmt::format("--nodes={}", job.nodes.value_or(1)));
   // A later option overrides its namesake, but sbatch refuses two that ask for one thing in different ways.
-  if (!user_gives(job, {"--ntasks", "--ntasks-per-gpu"}))
+  if (!user_gives(job, {"--ntasks", "--ntasks-per-gpu"}) && !(by_gpu && user_gives(job, {"--gpus"})))
     options.push_back(fmt::format("--ntasks-per-node={}", ranks));
-  if (!user_gives(job, {"--cpus-per-gpu"}))
-    options.push_back(
-        fmt::format("--cpus-per-task={}", job.cores_per_rank.value_or(gpus ? kCoresPerGpu : 1)));
-  if (!user_gives(job, {"--mem-per-cpu", "--mem-per-gpu"})) {
+  if (by_gpu && !user_gives(job, {"--cpus-per-task"})) {
+    options.push_back(fmt::format("--cpus-per-gpu={}", cores));
+  } else if (!user_gives(job, {"--cpus-per-gpu"})) {
+    options.push_back(fmt::format("--cpus-per-task={}", cores));
+  }
+  if (by_gpu && !job.host_memory && !user_gives(job, {"--mem", "--mem-per-cpu"})) {
+    options.push_back(fmt::format("--mem-per-gpu={}M", mebibytes(kMemoryPerGpu + kGiB)));
+  } else if (!user_gives(job, {"--mem-per-cpu", "--mem-per-gpu"})) {
     const Bytes usual = ranks * (gpus ? kMemoryPerGpu : kMemoryPerCpuRank) + kGiB;
     options.push_back(fmt::format("--mem={}M", mebibytes(job.host_memory.value_or(usual))));
   }

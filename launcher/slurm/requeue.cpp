@@ -68,17 +68,6 @@ std::string submit_successor(const Allocation& allocation, JobFields job, std::c
   return last_line.substr(0, last_line.find(';'));
 }
 
-// The items of a list such as "cpu=4,gres/gpu:a100=2" that are GRES, as sbatch takes them: "gpu:a100:2".
-// Before 23.02 they begin with "gres:".
-std::vector<std::string> gres_items(const std::string& tres) {
-  std::vector<std::string> items;
-  for (const std::string& item : split(tres, ',')) {
-    if (item.starts_with("gres:") || item.starts_with("gres/"))
-      items.push_back(replace_all(item.substr(5), "=", ":"));
-  }
-  return items;
-}
-
 // What follows "gpu:".
 std::string gpu_amount(const std::string& tres) {
   for (const std::string& item : gres_items(tres)) {

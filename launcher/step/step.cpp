@@ -11,6 +11,7 @@
 #include "common/environment.h"
 #include "common/error.h"
 #include "common/plugin_report.h"
+#include "common/words.h"
 #include "launcher/system/process_tree.h"
 
 namespace rebatch {
@@ -20,7 +21,7 @@ constexpr std::size_t kEvidenceBytes = 64 * kKiB;
 
 Command mpirun_for(const Layout& layout, const std::optional<Allocation>& allocation) {
   Command command{{"mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "--stdin", "none",
-                   "-n", std::to_string(layout.world)},
+                   "-n", std::to_string(layout.world())},
                   // It would sleep a second between the signals that end its ranks.
                   {{"OMPI_MCA_odls_base_sigkill_timeout", "0"}}};
   // It refuses -x beside a list of the site's own.
@@ -33,10 +34,11 @@ Command mpirun_for(const Layout& layout, const std::optional<Allocation>& alloca
   }
   if (allocation) {
     allocation->free_steps(command);
-    const std::string slots = fmt::format(":{}", layout.ranks_per_node());
+    const std::int64_t per_node = layout.most_ranks_on_a_node();
+    const std::string slots = fmt::format(":{}", per_node);
     command.argv.insert(command.argv.end(),
                         {"--host", fmt::format("{}{}", fmt::join(layout.nodes, slots + ","), slots),
-                         "--map-by", fmt::format("ppr:{}:node", layout.ranks_per_node())});
+                         "--map-by", fmt::format("ppr:{}:node", per_node)});
   }
   return command;
 }
@@ -48,6 +50,23 @@ void tune_mpi(Command& command, const Layout& layout) {
     prefer_variable(command.set, "OMPI_MCA_pml", "ob1");
     prefer_variable(command.set, "OMPI_MCA_btl", "self,vader");
   }
+}
+
+// A step on uneven nodes has --gpu-bind=none, under which Slurm's CUDA_VISIBLE_DEVICES is not to be trusted:
+// 22.05 leaves it unset, and under ConstrainDevices later releases leave GPUs out. The agents put it right.
+void name_gpus_for_agents(Command& srun, const Layout& layout, const Allocation& allocation) {
+  const GpuGrant& grant = allocation.gpus();
+  if (std::find(srun.argv.begin(), srun.argv.end(), kUnboundTasks) == srun.argv.end()) return;
+  const bool renumbered = allocation.constrains_devices();
+  Json gpus;
+  for (std::size_t node = 0; node < layout.nodes.size(); ++node) {
+    std::vector<std::string> names = split(grant.on(layout.nodes[node]).indices, ',');
+    names.resize(std::min(std::ssize(names), layout.ranks[node]));
+    for (std::size_t place = 0; renumbered && place < names.size(); ++place)
+      names[place] = std::to_string(place);
+    gpus[layout.nodes[node]] = names;
+  }
+  srun.set[agent::kGpusByNodeVariable] = gpus.dump();
 }
 
 // `command` is what starts the agent, if anything does.
@@ -74,20 +93,21 @@ std::vector<pid_t> fork_agents(const Invitation& invitation, Slice ranks, int de
 }
 
 Step::Step(Hub& hub, const Layout& layout, const std::optional<Allocation>& allocation, bool needs_mpi)
-    : hub_(hub), layout_(layout), seats_(layout.world) {
+    : hub_(hub), layout_(layout), seats_(layout.world()) {
   adopt_orphans();
-  Invitation invitation{hub.host(), hub.port(), hub.open(layout.world)};
+  Invitation invitation{hub.host(), hub.port(), hub.open(layout.world())};
   if (needs_mpi && !(allocation && allocation->has_pmix())) {
     start_through(mpirun_for(layout, allocation), invitation, "OMPI_COMM_WORLD_RANK", true);
   } else if (allocation) {
-    Command srun = allocation->srun(layout.nodes, layout.world);
+    Command srun = allocation->srun(layout.nodes, layout.ranks);
+    name_gpus_for_agents(srun, layout, *allocation);
     srun.argv.emplace_back(needs_mpi ? "--mpi=pmix" : "--mpi=none");
     start_through(srun, invitation, "SLURM_PROCID", needs_mpi);
   } else {
     if (layout.guests) layout.guests->invite(invitation);
     invitation.host = "127.0.0.1";
     // An agent ends by itself when the connection closes, if only it is awake.
-    processes_ = fork_agents(invitation, {0, layout.ranks_per_node()}, SIGCONT);
+    processes_ = fork_agents(invitation, layout.ranks_of(0), SIGCONT);
   }
 }
 
@@ -105,8 +125,7 @@ void Step::check_guests() const {
   const auto empty =
       std::find_if(seats_.begin(), seats_.end(), [](const Seat& seat) { return seat.agent.host.empty(); });
   throw UserError("{} did not join within {} s; see its own output, or allow more time with --rdzv-conf",
-                  layout_.nodes[(empty - seats_.begin()) / layout_.ranks_per_node()],
-                  layout_.guests->patience);
+                  layout_.node_of(empty - seats_.begin()), layout_.guests->patience);
 }
 
 Step::~Step() {
@@ -123,7 +142,7 @@ bool Step::seat(agent::Hello hello) {
   std::map<std::string, Seat> hosts;
   // Guests may stand for several nodes on one machine.
   const auto node_of = [&](const Seat& seat) {
-    return layout_.guests ? layout_.nodes[seat.agent.rank / layout_.ranks_per_node()] : seat.agent.host;
+    return layout_.guests ? layout_.node_of(seat.agent.rank) : seat.agent.host;
   };
   for (Seat& seat : seats_) {
     Seat& host = hosts.try_emplace(node_of(seat), Seat{.node = std::ssize(hosts)}).first->second;

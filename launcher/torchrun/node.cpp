@@ -50,9 +50,10 @@ int lead(Options& options, const std::optional<Guests>& guests) {
   const fs::path parent = options.logs.folder.empty() ? temporary.path() : fs::path(options.logs.folder);
   TorchrunWorkload workload(options, parent == "/dev/null" ? "" : make_unique_folder(parent, options.run_id));
 
-  Layout layout{{host_name()}, options.nodes * options.ranks_per_node, guests};
-  for (std::int64_t node = 1; node < options.nodes; ++node)
-    layout.nodes.push_back(fmt::format("node {}", node));
+  std::vector<std::string> nodes{host_name()};
+  for (std::int64_t node = 1; node < options.nodes; ++node) nodes.push_back(fmt::format("node {}", node));
+  Layout layout(nodes, options.nodes * options.ranks_per_node);
+  layout.guests = guests;
   // Like torchrun, this keeps to the node that it was started on, and leaves requeueing to the batch script.
   return coordinate(options.job, workload, std::nullopt, std::move(layout)) == 0 ? 0 : kFailedStatus;
 }

@@ -26,6 +26,19 @@ void expect_cause_in_any_order(const RankEvidence& culprit, Cause cause) {
 
 }  // namespace
 
+TEST(FirstCause, AStepThatNeverStartedIsSlurmsRefusal) {
+  const auto death = [](const std::string& output) {
+    const Death found = first_cause({.ranks = {{}}, .step_output = output, .step_status = 1});
+    return std::pair(found.cause, found.final);
+  };
+  const std::string refused = "srun: error: Unable to create step for job 7: ";
+  EXPECT_EQ(death(refused + "Insufficient GRES available in allocation\n"),
+            std::pair(Cause::kStepRefused, true));
+  EXPECT_EQ(death(refused + "Socket timed out on send/recv operation\n"),
+            std::pair(Cause::kStepRefused, false));
+  EXPECT_EQ(death("srun: error: node1: tasks 0-3: Killed\n"), std::pair(Cause::kKilled, false));
+}
+
 TEST(FirstCause, TheRankWithTheReasonWins) {
   expect_cause_in_any_order(exited_rank(137, 1), Cause::kHostOom);
   expect_cause_in_any_order(exited_rank(137, 1, "", true), Cause::kHostOom);

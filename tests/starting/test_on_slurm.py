@@ -62,7 +62,12 @@ def test_the_command_line_beats_the_job_file_which_beats_variables(cluster, tmp_
     ],
 )
 def test_an_option_replaces_its_rival_among_the_defaults(cluster, tmp_path, option, field, value):
-    assert held(cluster, tmp_path, option, "--dir", "run", "--", "true")[field] == value
+    assert held(cluster, tmp_path, option, "--host-memory=1G", "--dir", "run", "--", "true")[field] == value
+
+
+def test_cores_and_memory_follow_the_gpus_that_an_option_asks_for(cluster, tmp_path):
+    job = held(cluster, tmp_path, "--gres=gpu:1", "--dir", "run", "--", "true")
+    assert (job["CpusPerTres"], job["MemPerTres"]) == ("gres:gpu:2", "gres:gpu:9216")
 
 
 def test_a_dry_run_asks_slurm_and_leaves_nothing(cluster, tmp_path):
