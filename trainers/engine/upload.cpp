@@ -2,7 +2,7 @@
 
 #include <ATen/ATen.h>
 
-#include <ranges>
+#include <algorithm>
 
 namespace rebatch {
 namespace {
@@ -15,7 +15,9 @@ Bytes padded_size(const at::Tensor& tensor) {
 
 Bytes padded_size(Batch batch) {
   Bytes size = 0;
-  for (const at::Tensor& tensor : std::views::join(batch)) size += padded_size(tensor);
+  for (const Example& example : batch) {
+    for (const at::Tensor& tensor : example) size += padded_size(tensor);
+  }
   return size;
 }
 
@@ -24,10 +26,12 @@ Bytes padded_size(Batch batch) {
 std::vector<Example> laid_out(Batch batch, const at::Tensor& block) {
   std::vector<Example> placed(batch.begin(), batch.end());
   Bytes offset = 0;
-  for (at::Tensor& tensor : std::views::join(placed)) {
-    tensor = at::empty({0}, tensor.options().device(block.device()))
-                 .set_(block.storage(), offset / tensor.element_size(), tensor.sizes());
-    offset += padded_size(tensor);
+  for (Example& example : placed) {
+    for (at::Tensor& tensor : example) {
+      tensor = at::empty({0}, tensor.options().device(block.device()))
+                   .set_(block.storage(), offset / tensor.element_size(), tensor.sizes());
+      offset += padded_size(tensor);
+    }
   }
   return placed;
 }
@@ -44,9 +48,10 @@ void gather_for_upload(std::vector<Example>& examples, const Device& device) {
 }
 
 std::vector<Example> upload(Batch batch, at::Device device) {
-  auto tensors = std::views::join(batch);
-  if (device.is_cpu() || tensors.begin() == tensors.end()) return {batch.begin(), batch.end()};
-  const at::Tensor& first = *tensors.begin();
+  const auto filled =
+      std::find_if(batch.begin(), batch.end(), [](const Example& example) { return !example.empty(); });
+  if (device.is_cpu() || filled == batch.end()) return {batch.begin(), batch.end()};
+  const at::Tensor& first = filled->front();
   const at::Tensor bytes =
       at::empty({0}, at::kByte)
           .set_(first.storage(), first.storage_offset() * first.element_size(), {padded_size(batch)});
