@@ -1,1 +1,3 @@
 rebatch_unit_tests(nn_tests rebatch_nn)
+add_test(NAME nn_tests_as_on_a_gpu COMMAND nn_tests)
+set_tests_properties(nn_tests_as_on_a_gpu PROPERTIES ENVIRONMENT REBATCH_PLAIN_OPERATIONS=1)

@@ -60,6 +60,41 @@ TEST(BatchNorm, IgnoresPaddingTakesBf16AndEvaluatesByRunningStatistics) {
   EXPECT_TRUE(at::allclose(layer.forward(input.to(at::kFloat), {}), (input.to(at::kFloat) - 1) / 2, 1e-4));
 }
 
+TEST(BatchNorm, RectifiedAgreesWithForwardAlsoWhenTheLastGroupIsShort) {
+  const at::Tensor images = (at::randn({5, 4, 3, 2}) * 2 + 1).contiguous(at::MemoryFormat::ChannelsLast);
+  const std::vector<Draw> draws = draws_at({1, 5, 5}, 1, {0, 5});
+  const Context context{.examples = 5, .group = 2, .draws = draws, .step = 1};
+  const auto results = [&](bool at_once) {
+    ParameterList list;
+    const BatchNorm layer(list, "", 4, {.weight = init::normal(1)});
+    list.initialise(1);
+    const at::Tensor input = images.clone().requires_grad_();
+    const at::Tensor output =
+        at_once ? layer.rectified(input, context, 0.2) : at::leaky_relu(layer.forward(input, context), 0.2);
+    backward(output.sin().sum());
+    Tensors all{output.flatten(), input.grad().flatten()};
+    for (const Parameter& parameter : list.all()) all.push_back(parameter.tensor.grad().flatten());
+    return at::cat(all);
+  };
+  EXPECT_TRUE(at::allclose(results(true), results(false), 1e-4, 1e-5));
+}
+
+TEST(Dropout, MasksAreTheStreamsBitsAtEveryRate) {
+  const std::vector<Draw> draws = draws_at({1, 8, 8}, 3, {0, 2});
+  constexpr std::int64_t kValues = 1001;
+  for (const double rate : {0.0, 1e-5, 0.1, 0.5, 0.99, 1.0}) {
+    const at::Tensor mask = dropout_mask(draws, {kValues}, rate, 7, 2);
+    for (std::size_t example = 0; example < draws.size(); ++example) {
+      Random random{draws[example].random(7).bits(), 2};
+      std::uint64_t bits = 0;
+      for (std::int64_t i = 0; i < kValues; ++i, bits >>= 16) {
+        if (i % 4 == 0) bits = random.bits();
+        ASSERT_EQ(mask[example][i].item<bool>(), (bits & 0xffff) >= std::round(rate * 65536)) << rate;
+      }
+    }
+  }
+}
+
 TEST(Dropout, DependsOnTheDrawAndNotOnTheBatchOrItsPadding) {
   const std::vector<Draw> draws = draws_at({1, 8, 8}, 3, {0, 8});
   const Context context{.draws = draws};

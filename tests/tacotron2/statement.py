@@ -93,10 +93,10 @@ class Tacotron2(nn.Module):
         memory, lengths = self.encode(texts, dropout)
         decoder, attention = self.decoder, self.decoder.attention_layer
         keys = attention.memory_layer.linear_layer(memory)
-        beyond = torch.arange(memory.size(1)) >= lengths[:, None]
-        h_a, c_a, h_d, c_d = torch.zeros(4, len(texts), 1024)
-        context = torch.zeros(len(texts), 512)
-        weights = total = torch.zeros(beyond.shape)
+        beyond = (torch.arange(memory.size(1)) >= lengths[:, None]).to(memory.device)
+        h_a, c_a, h_d, c_d = memory.new_zeros(4, len(texts), 1024)
+        context = memory.new_zeros(len(texts), 512)
+        weights = total = memory.new_zeros(beyond.shape)
         frame, step = (yield), 0
         while True:
             for index, layer in enumerate(decoder.prenet.layers):
@@ -127,10 +127,11 @@ class Tacotron2(nn.Module):
         target = rnn.pad_sequence(mels, batch_first=True)
         steps = self.decode(texts, dropout)
         next(steps)
-        outputs = [steps.send(frame) for frame in [torch.zeros(len(mels), 80), *target.unbind(1)[:-1]]]
+        outputs = [steps.send(frame) for frame in [target.new_zeros(len(mels), 80), *target.unbind(1)[:-1]]]
         frames, gates = (torch.stack(part, 1) for part in zip(*outputs, strict=True))
 
         left = torch.tensor([[len(each)] for each in mels]) - torch.arange(target.size(1))
+        left = left.to(target.device)
         loss = functional.binary_cross_entropy_with_logits(
             gates.masked_fill(left <= 0, 1000), (left <= 1).float()
         )

@@ -4,17 +4,18 @@
 
 #include <cmath>
 
+#include "trainers/kernels/gradient.h"
 #include "trainers/nn/backward.h"
 #include "trainers/nn/normalise.h"
 
 namespace rebatch {
 namespace {
 
-void add_to_statistic(const at::Tensor& statistic, const at::Tensor& value, double weight) {
+void add_to_statistics(at::TensorList statistics, at::TensorList values, double weight) {
   if (is_recomputing()) return;
-  at::Tensor& sum = statistic.mutable_grad();
-  if (!sum.defined()) sum = at::zeros_like(statistic);
-  sum.add_(value, weight);
+  Tensors sums;
+  for (const at::Tensor& statistic : statistics) sums.push_back(kernels::gradient_of(statistic));
+  at::_foreach_add_(sums, values, weight);
 }
 
 }  // namespace
@@ -74,7 +75,7 @@ void BatchNorm::count_use(const Context& context) const {
   const auto is_first = [](const Draw& draw) { return draw.position == 0; };
   if (counter_.defined() && context.training() &&
       std::any_of(context.draws.begin(), context.draws.end(), is_first)) {
-    add_to_statistic(counter_, at::ones({}), 1);
+    add_to_statistics({counter_}, {at::ones_like(counter_)}, 1);
   }
 }
 
@@ -82,9 +83,9 @@ void BatchNorm::record(const at::Tensor& moments, std::int64_t examples, std::in
                        const Context& context, int use) const {
   const double weight = (1 - options_.decay) * std::pow(options_.decay, options_.uses - 1 - use) *
                         static_cast<double>(examples) / static_cast<double>(context.examples);
-  add_to_statistic(mean_, moments[0], weight);
   // One value has no unbiased variance.
-  if (values > 1) add_to_statistic(variance_, moments[1], weight);
+  if (values == 1) return add_to_statistics({mean_}, {moments[0]}, weight);
+  add_to_statistics({mean_, variance_}, moments.unbind(), weight);
 }
 
 at::Tensor BatchNorm::normalise(const at::Tensor& group, const Context& context, int use) const {

@@ -37,7 +37,7 @@ void draw_all_at_once(at::Tensor mask, const std::vector<Random>& streams, std::
   const at::Tensor places =
       at::arange(1, kernels::divide_up(mask.size(1), kValuesInWord) + 1, mask.options().dtype(at::kLong));
   const at::Tensor words =
-      upload(at::tensor(states), mask.device()).unsqueeze(1) + places.mul_(as_signed(Random::kGamma));
+      upload(states, mask.device()).unsqueeze(1) + places.mul_(as_signed(Random::kGamma));
   for (std::size_t round = 0; round < std::size(Random::kShifts); ++round) {
     const int shift = Random::kShifts[round];
     words.bitwise_xor_(words.bitwise_right_shift(shift).bitwise_and_(as_signed(~0ULL >> shift)));

@@ -11,17 +11,27 @@ namespace {
 
 using torch::autograd::variable_list;
 
-// One call, and its node in the graph. Scales, shifts and their gradients are contiguous [groups, channels].
+// One call, and its node in the graph. Scales, shifts and their gradients are contiguous [groups * channels].
 class Normalisation : public torch::autograd::Node {
  public:
   Normalisation(std::int64_t groups, double epsilon, double slope)
       : groups_(groups), epsilon_(epsilon), slope_(slope) {}
 
-  virtual at::Tensor forward(const at::Tensor& images, const at::Tensor& scale, const at::Tensor& shift,
-                             const at::Tensor& moments) = 0;
+  at::Tensor run(const at::Tensor& images, const at::Tensor& scale, const at::Tensor& shift,
+                 const at::Tensor& moments) {
+    const at::AutoDispatchBelowADInplaceOrView no_graph;
+    shared_ = scale.numel() < groups_ * images.size(1);
+    if (!shared_) return forward(images, scale.contiguous(), shift.contiguous(), moments);
+    const variable_list both =
+        at::cat({scale.expand({groups_, -1}), shift.expand({groups_, -1})}).view({2, -1}).unbind();
+    return forward(images, both[0], both[1], moments);
+  }
+
   void release_variables() override { kept_.clear(); }
 
  protected:
+  virtual at::Tensor forward(const at::Tensor& images, const at::Tensor& scale, const at::Tensor& shift,
+                             const at::Tensor& moments) = 0;
   virtual variable_list backward(const at::Tensor& gradient) const = 0;
 
   std::int64_t groups_;
@@ -35,8 +45,13 @@ class Normalisation : public torch::autograd::Node {
                 "a normalisation has no second derivative, and a second backward needs the graph kept");
     if (!gradients[0].defined()) return variable_list(3);
     const at::AutoDispatchBelowADInplaceOrView no_graph;
-    return backward(gradients[0]);
+    variable_list results = backward(gradients[0]);
+    if (!shared_ || !results[1].defined()) return results;
+    // Autograd sums these over the groups.
+    return {results[0], results[1].view({groups_, -1}), results[2].view({groups_, -1})};
   }
+
+  bool shared_ = false;  // the groups have one scale and shift
 };
 
 // It keeps only the input for backward.
@@ -53,7 +68,7 @@ class ByCpuKernels final : public Normalisation {
       moments.copy_(at::stack({mean, variance * (values / (values - 1))}));
     }
     const at::Tensor precision = (variance + epsilon_).rsqrt();
-    kept_ = {pixels, mean, precision * scale, shift, precision};
+    kept_ = {pixels, mean, precision * scale.view_as(mean), shift.view_as(mean), precision};
     return as_images(kernels::apply_norm(pixels, plan()), images);
   }
 
@@ -61,7 +76,7 @@ class ByCpuKernels final : public Normalisation {
   variable_list backward(const at::Tensor& gradient) const override {
     const auto [of_pixels, of_scale, of_shift] =
         kernels::norm_backward(pixels_by_group(gradient), kept_[0], plan(), kept_[4]);
-    return {as_images(of_pixels, gradient), of_scale, of_shift};
+    return {as_images(of_pixels, gradient), of_scale.flatten(), of_shift.flatten()};
   }
 
   kernels::NormPlan plan() const { return {kept_[1], kept_[2], kept_[3], static_cast<float>(slope_)}; }
@@ -84,17 +99,16 @@ class ByAten final : public Normalisation {
   at::Tensor forward(const at::Tensor& images, const at::Tensor& scale, const at::Tensor& shift,
                      const at::Tensor& moments) override {
     const at::Tensor pixels = side_by_side(images).contiguous();
-    const at::Tensor gain = scale.view(-1);
     const auto moment = [&](std::int64_t i) {
       return moments.defined() ? moments[i].view(-1) : at::Tensor();
     };
     // At a momentum of 1 the running statistics become this call's own.
     const auto [normalised, mean, precision] =
-        at::native_batch_norm(as_rows(pixels), gain, shift.view(-1), moment(0), moment(1), true, 1, epsilon_);
+        at::native_batch_norm(as_rows(pixels), scale, shift, moment(0), moment(1), true, 1, epsilon_);
     at::Tensor output = empty_images(images);
     at::Tensor output_pixels = side_by_side(output);
     at::leaky_relu_out(output_pixels, normalised.view(pixels.sizes()), slope_);
-    kept_ = {pixels, output_pixels, gain, mean, precision};
+    kept_ = {pixels, output_pixels, scale, mean, precision};
     return output;
   }
 
@@ -111,8 +125,7 @@ class ByAten final : public Normalisation {
     const at::Tensor of_images =
         of_normalised.as_strided(gradient.sizes(), c10::get_channels_last_strides_2d(gradient.sizes()));
     side_by_side(of_images).copy_(of_pixels.view(pixels.sizes()));
-    if (!affine) return {of_images, {}, {}};
-    return {of_images, of_scale.view({groups_, -1}), of_shift.view({groups_, -1})};
+    return {of_images, of_scale, of_shift};
   }
 
   // A view as [examples of a group, height, width, groups, channels].
@@ -141,14 +154,8 @@ at::Tensor normalise_and_rectify(const at::Tensor& images, std::int64_t group, c
       kernels::serves(images) ? static_cast<Normalisation*>(new ByCpuKernels(groups, epsilon, slope))
                               : new ByAten(groups, epsilon, slope),
       torch::autograd::deleteNode);
-  at::Tensor output;
-  {
-    const at::AutoDispatchBelowADInplaceOrView no_graph;
-    output = call->forward(images, scale.expand({groups, -1}).contiguous(),
-                           shift.expand({groups, -1}).contiguous(), moments);
-  }
+  at::Tensor output = call->run(images, scale, shift, moments);
   if (torch::autograd::compute_requires_grad(images, scale, shift)) {
-    // Autograd sums a gradient over the groups where they share the scale or the shift.
     call->set_next_edges(torch::autograd::collect_next_edges(images, scale, shift));
     torch::autograd::set_history(output, call);
   }

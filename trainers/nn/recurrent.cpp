@@ -2,6 +2,8 @@
 
 #include <ATen/ATen.h>
 
+#include <numeric>
+
 #include "trainers/kernels/support.h"
 #include "trainers/nn/rounding.h"
 

@@ -8,9 +8,9 @@
 
 namespace rebatch {
 
-// Two kernels, and none if the tensor is as wanted already.
+// `factor` times the weight. Two kernels, and none if the weight is as wanted already.
 at::Tensor rounded(const at::Tensor& weight, at::ScalarType type,
-                   at::MemoryFormat format = at::MemoryFormat::Contiguous);
+                   at::MemoryFormat format = at::MemoryFormat::Contiguous, double factor = 1);
 
 // Five kernels for all of them. The copies lie one after the other in a buffer of their own.
 std::vector<at::Tensor> rounded_together(const std::vector<at::Tensor>& parameters, at::ScalarType type);

@@ -1,13 +1,19 @@
 #pragma once
 
-#include <ATen/core/Tensor.h>
+#include <ATen/ops/empty.h>
+
+#include <algorithm>
+#include <vector>
 
 namespace rebatch {
 
-// A small tensor that the model made on the CPU, on `device`. A plain to() would wait for a GPU to finish all
-// its work.
-inline at::Tensor upload(const at::Tensor& tensor, at::Device device) {
-  return device.is_cpu() ? tensor : tensor.pin_memory().to(device, /*non_blocking=*/true);
+// Values that a model worked out on the host, as a tensor on `device`. at::tensor(values).to(device) would
+// wait for a GPU to finish all its work.
+template <typename T>
+at::Tensor upload(const std::vector<T>& values, at::Device device) {
+  const at::Tensor staged = at::empty({std::ssize(values)}, at::dtype<T>().pinned_memory(!device.is_cpu()));
+  std::ranges::copy(values, staged.mutable_data_ptr<T>());
+  return staged.to(device, /*non_blocking=*/true);
 }
 
 }  // namespace rebatch

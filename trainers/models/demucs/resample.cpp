@@ -19,7 +19,7 @@ constexpr std::int64_t kWindow = kBlock + 2 * kSincZeros - 1;
 // [block, window]: each row has the windowed sinc that gives the value halfway between two samples, one place
 // further right. Not by at::sinc, whose CUDA kernel is compiled at run time.
 at::Tensor band_of_taps(at::Device device) {
-  static std::vector<float> values = [] {
+  static const std::vector<float> kValues = [] {
     std::vector<float> band(kBlock * kWindow);
     for (std::int64_t tap = 0; tap < 2 * kSincZeros; ++tap) {
       const double angle = std::numbers::pi * (tap - (kSincZeros - 0.5));
@@ -28,7 +28,7 @@ at::Tensor band_of_taps(at::Device device) {
     }
     return band;
   }();
-  return upload(at::from_blob(values.data(), {kBlock, kWindow}), device);
+  return upload(kValues, device).view({kBlock, kWindow});
 }
 
 // result[n] = sum over j of taps[j] * signal[n + j - lead]. A convolution with one channel wastes most of

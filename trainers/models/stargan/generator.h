@@ -2,6 +2,7 @@
 
 #include "trainers/models/stargan/layers.h"
 #include "trainers/models/stargan/options.h"
+#include "trainers/nn/backward.h"
 
 namespace rebatch::stargan {
 
@@ -40,23 +41,29 @@ class Generator {
 
  private:
   struct Block {
-    Layer norm1;
     Convolution conv1;
-    Layer norm2;
     Convolution conv2;
     Convolution conv1x1;
     bool resizes;
+    double growth;  // of its input
 
-    at::Tensor encode(const at::Tensor& input) const;
-    at::Tensor decode(const at::Tensor& input, const at::Tensor& styles) const;
+    // Each takes the input, and then the scale and the shift of each norm.
+    at::Tensor encode(const Tensors& given) const;
+    at::Tensor decode(const Tensors& given) const;
+    at::Tensor main_path(const Tensors& given) const;
   };
 
+  // The scale and the shift of each of the decoder's norms.
+  std::vector<Layer> norms_for(const at::Tensor& styles) const;
+
+  const GeneratorWeights& weights_;
   Context context_;
   Convolution from_rgb_;
   std::vector<Block> encode_;
   std::vector<Block> decode_;
-  Layer last_norm_;
   Convolution to_rgb_;
+  Layer from_style_;                         // the maps of all the decoder's norms, one below the other
+  std::vector<std::int64_t> styled_widths_;  // of those norms
 };
 
 }  // namespace rebatch::stargan

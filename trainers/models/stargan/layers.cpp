@@ -64,12 +64,11 @@ at::Tensor source_of_average(const ParameterList& list, const std::string& avera
   return std::ranges::find(list.all(), name, &Parameter::name)->tensor;
 }
 
-at::Tensor join_paths(const at::Tensor& main, const at::Tensor& shortcut) {
-  return main.add_(shortcut).mul_(1 / std::numbers::sqrt2);
-}
+double growth_after(std::size_t blocks) { return std::pow(std::numbers::sqrt2, blocks); }
 
 at::Tensor pick_domain(const at::Tensor& all, const at::Tensor& domains) {
-  return all.index({at::arange(all.size(0), domains.options()), domains});
+  if (all.dim() == 2) return all.gather(1, domains.unsqueeze(1)).squeeze(1);
+  return all.gather(1, domains.view({-1, 1, 1}).expand({-1, 1, all.size(2)})).squeeze(1);
 }
 
 }  // namespace rebatch::stargan

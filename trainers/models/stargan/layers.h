@@ -45,10 +45,12 @@ class Scope {
 // The tensor that the average of this name follows.
 at::Tensor source_of_average(const ParameterList& list, const std::string& average);
 
-// (main + shortcut) / sqrt(2), in the memory of `main`.
-at::Tensor join_paths(const at::Tensor& main, const at::Tensor& shortcut);
+// Each of the reference's blocks ends in (main + shortcut) / sqrt(2). Here the division is left out, which
+// saves two passes over the signal. So the signal is this many times too large after so many blocks, and what
+// is added to it is scaled to match.
+double growth_after(std::size_t blocks);
 
-// Of [examples, domains, ...], each example's own domain.
+// Of [examples, domains] or [examples, domains, width], each example's own domain.
 at::Tensor pick_domain(const at::Tensor& all, const at::Tensor& domains);
 
 }  // namespace rebatch::stargan

@@ -35,6 +35,12 @@ struct ManualCasts {
   Autocast off;
 };
 
+// Unlike NoGradGuard alone, it also spares the host autograd's bookkeeping for each operation and view.
+struct WithoutAutograd {
+  at::NoGradGuard no_gradients;
+  at::AutoDispatchBelowADInplaceOrView no_bookkeeping;
+};
+
 }  // namespace
 
 at::Tensor from_bytes(const at::Tensor& images) {
@@ -89,10 +95,14 @@ at::Tensor StarGan::discriminator_loss(Batch batch, const Context& context, bool
                                        at::ScalarType type) const {
   const at::Tensor sources = images_of(batch, kSource);
   const at::Tensor targets = stack_part(batch, kTargetDomain);
-  const at::Tensor styles =
-      latent ? trained_.mapping(stack_part(batch, kLatent), targets)
-             : StyleEncoder(trained_.encoder, type, context)(images_of(batch, kReference), targets);
-  const at::Tensor fakes = Generator(trained_.generator, type, context)(sources, styles);
+  at::Tensor fakes;
+  {
+    const WithoutAutograd no_gradients;
+    const at::Tensor styles =
+        latent ? trained_.mapping(stack_part(batch, kLatent), targets)
+               : StyleEncoder(trained_.encoder, type, context)(images_of(batch, kReference), targets);
+    fakes = Generator(trained_.generator, type, context)(sources, styles);
+  }
 
   const Discriminator discriminator(discriminator_, type);
   const at::Tensor real =
@@ -114,7 +124,7 @@ at::Tensor StarGan::generator_loss(Batch batch, const Context& context, bool lat
   const double lambda_ds = options_.loss.lambda_ds_at(context.step);
   at::Tensor others;
   if (lambda_ds > 0) {
-    const at::NoGradGuard no_gradients;
+    const WithoutAutograd no_gradients;
     others = generator.decode(code, style_of(kSecondLatent, kSecondReference));
   }
   const at::Tensor styles = style_of(kLatent, kReference);

@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include "trainers/nn/backward.h"
+#include "trainers/nn/rounding.h"
 
 namespace rebatch::stargan {
 namespace {
@@ -30,9 +31,8 @@ TrunkWeights::TrunkWeights(const Scope& scope, const std::string& prefix, const 
 
 at::Tensor Reading::convolve(const Convolution& convolution, const at::Tensor& input) const {
   if (!bias_scale.defined()) return convolution(input);
-  const at::Tensor biases = at::outer(bias_scale, convolution.bias().to(at::kFloat));
-  const at::Tensor result = convolution.without_bias(input);
-  return result.add_(biases.to(result.scalar_type()).unsqueeze(2).unsqueeze(3));
+  const at::Tensor biases = at::outer(rounded_bias_scale, convolution.bias());
+  return convolution.without_bias(input).add_(biases.view({biases.size(0), -1, 1, 1}));
 }
 
 at::Tensor Reading::linear(const Layer& layer, const at::Tensor& input) const {
@@ -42,17 +42,20 @@ at::Tensor Reading::linear(const Layer& layer, const at::Tensor& input) const {
 
 Trunk::Trunk(const TrunkWeights& weights, at::ScalarType type)
     : from_rgb_(weights.from_rgb.convolution(type)), collapse_(weights.collapse) {
+  // A leaky ReLU lets a factor through, so only the biases need the signal's growth.
   for (const auto& [conv1, conv2, conv1x1] : weights.blocks) {
-    blocks_.push_back({Convolution::then_halved(conv1.weight, conv1.bias, type), conv2.convolution(type),
-                       conv1x1.convolution(type)});
+    const auto grown = [&](const Layer& layer) {
+      return rounded(layer.bias, type, at::MemoryFormat::Contiguous, growth_after(blocks_.size()));
+    };
+    blocks_.push_back({Convolution::then_halved(conv1.weight, grown(conv1), type),
+                       Layer{conv2.weight, grown(conv2)}.convolution(type), conv1x1.convolution(type)});
   }
 }
 
 at::Tensor Trunk::Block::forward(const at::Tensor& input, const Reading& reading) const {
   const at::Tensor shortcut = at::avg_pool2d(input, 2);
   const at::Tensor halved = reading.convolve(conv1, reading.activate(input));
-  return join_paths(reading.convolve(conv2, reading.activate(halved)),
-                    conv1x1 ? conv1x1(shortcut) : shortcut);
+  return reading.convolve(conv2, reading.activate(halved)).add_(conv1x1 ? conv1x1(shortcut) : shortcut);
 }
 
 at::Tensor Trunk::features(const at::Tensor& images, const Context& context) const {
@@ -65,7 +68,9 @@ at::Tensor Trunk::features(const at::Tensor& images, const Context& context, con
     signal = recomputed(
         context, [block, reading](const Tensors& in) { return block.forward(in[0], reading); }, {signal});
   }
-  return reading.activate(reading.linear(collapse_, reading.activate(signal).flatten(1).to(at::kFloat)));
+  const at::Tensor pixels =
+      reading.activate(signal).to(at::kFloat, false, false, at::MemoryFormat::Contiguous);
+  return reading.activate(reading.linear(collapse_, pixels.flatten(1) / growth_after(blocks_.size())));
 }
 
 DiscriminatorWeights::DiscriminatorWeights(const Scope& scope, const Architecture& architecture)
@@ -108,7 +113,8 @@ at::Tensor Discriminator::real_loss(const at::Tensor& images, const at::Tensor& 
   };
   const at::Tensor slopes = -at::sigmoid(-logits);
   const at::Tensor mixed = (images * slopes.view({-1, 1, 1, 1})).add_(gradient, lambda_reg);
-  const at::Tensor carrier = read(mixed, domains, {replay_gate, slopes}).sum();
+  const at::Tensor carrier =
+      read(mixed, domains, {replay_gate, slopes, slopes.to(gates.front().scalar_type())}).sum();
   return at::softplus(-logits).sum() + lambda_reg / 2 * gradient.square().sum() +
          (carrier - carrier.detach());
 }

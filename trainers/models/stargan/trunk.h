@@ -25,7 +25,8 @@ struct TrunkWeights {
 // How a pass treats the trunk's two kinds of layer.
 struct Reading {
   std::function<at::Tensor(const at::Tensor&)> activate;
-  at::Tensor bias_scale;  // one for each example; undefined for 1
+  at::Tensor bias_scale;          // one for each example; undefined for 1
+  at::Tensor rounded_bias_scale;  // the same in the convolutions' type
 
   at::Tensor convolve(const Convolution& convolution, const at::Tensor& input) const;
   at::Tensor linear(const Layer& layer, const at::Tensor& input) const;

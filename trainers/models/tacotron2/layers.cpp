@@ -51,8 +51,8 @@ Lengths::Lengths(Batch batch, std::size_t part, std::int64_t group)
   std::vector<std::int64_t> padded(own.size());
   for (std::size_t i = 0; i < own.size(); ++i) padded[i] = of_groups_[i / group];
   const at::Device device = batch.front()[part].device();
-  own_ = upload(at::tensor(own), device);
-  padded_ = upload(at::tensor(padded), device);
+  own_ = upload(own, device);
+  padded_ = upload(padded, device);
 }
 
 at::Tensor Lengths::within(const at::Tensor& ends) const {

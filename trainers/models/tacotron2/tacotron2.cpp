@@ -31,7 +31,7 @@ class TacotronModel final : public Model {
   at::Tensor statistics(Batch batch, const Context& /*context*/) override {
     std::vector<float> counts(statistics_size());
     for (const Example& example : batch) ++counts.at(example[kFrames].size(0));
-    return upload(at::tensor(counts), batch.front()[kFrames].device());
+    return upload(counts, batch.front()[kFrames].device());
   }
 
   // Roughly the values that backward needs. The whole batch is padded to its longest text and clip.

@@ -32,11 +32,10 @@ void add_gru(ParameterList& list, Tensors& tensors, const char* layer, const cha
 }
 
 // [hop, examples, 1]
-at::Tensor uniform_draws(std::span<Random> randoms) {
-  at::Tensor draws = at::empty({kMel.hop, std::ssize(randoms), 1}, at::kFloat);
-  auto* next = draws.data_ptr<float>();
-  for (std::int64_t i = 0; i < draws.numel(); ++i) next[i] = randoms[i % randoms.size()].uniform();
-  return draws;
+at::Tensor uniform_draws(std::span<Random> randoms, at::Device device) {
+  std::vector<float> draws(kMel.hop * randoms.size());
+  for (std::size_t i = 0; i < draws.size(); ++i) draws[i] = randoms[i % randoms.size()].uniform();
+  return upload(draws, device).view({kMel.hop, -1, 1});
 }
 
 // The summed cross-entropy. Each of `stretches` is the conditioning of some frames.
@@ -190,7 +189,7 @@ at::Tensor Network::generate(const at::Tensor& frames, std::span<Random> randoms
   at::Tensor code = at::full({examples, 1}, shape_.levels() / 2, codes.options());
   for (std::int64_t frame = 0; frame < frames.size(1); ++frame) {
     const at::Tensor frame_sums = pass.frame_sums(conditioning[frame]);
-    const at::Tensor draws = upload(uniform_draws(randoms), frames.device());
+    const at::Tensor draws = uniform_draws(randoms, frames.device());
     for (std::int64_t i = 0; i < kMel.hop; ++i) {
       kernels::advance_gru(pass.code_sums(code.view(-1)).add_(frame_sums),
                            from_state(state, rnn_[kStateBias]), state);
