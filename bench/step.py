@@ -8,12 +8,12 @@ import time
 import wave
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from _programs import overrides, run
+from _reference_stft import patch_stft
 from denoiser.demucs import Demucs
 from denoiser.stft_loss import MultiResolutionSTFTLoss
 
@@ -175,9 +175,7 @@ def main() -> None:
         "--compile", type=int, default=2, metavar="N", help="torch.compile takes minutes: the first N shapes"
     )
     arguments = parser.parse_args()
-    # The reference expects real and imaginary parts side by side.
-    stft = partial(torch.stft, return_complex=True)
-    torch.stft = lambda *given: torch.view_as_real(stft(*given))
+    patch_stft()
 
     shapes = SHAPES if arguments.shapes is None else [SHAPES[number] for number in arguments.shapes]
     if arguments.device == "cuda":

@@ -1,7 +1,8 @@
 """A tiny vocoder, and clips for it."""
 
+import wave
+
 import numpy as np
-import soundfile
 
 KEYS = {
     "train.model": "universal-vocoder",
@@ -27,10 +28,12 @@ def write_clips(folder, lengths, seed=0, rate=16000):
     """Returns the signals as they are in 00.wav, 01.wav and so on."""
     folder.mkdir(parents=True, exist_ok=True)
     random = np.random.default_rng(seed)
-    paths = [folder / f"{number:02}.wav" for number in range(len(lengths))]
-    for path, length in zip(paths, lengths, strict=True):
-        soundfile.write(path, hum(random, length, rate), rate)
-    return [soundfile.read(path)[0] for path in paths]
+    signals = [np.floor(hum(random, length, rate) * 32768).astype("<i2") for length in lengths]
+    for number, signal in enumerate(signals):
+        with wave.open(str(folder / f"{number:02}.wav"), "wb") as file:
+            file.setparams((1, 2, rate, 0, "NONE", ""))
+            file.writeframes(signal.tobytes())
+    return [signal / 32768 for signal in signals]
 
 
 def make_data(folder):
