@@ -34,3 +34,17 @@ def test_each_model_trains_validates_and_samples_in_bf16(on_cpu, gpu_env):
     np.testing.assert_allclose(gpu.losses(), on_cpu.losses(), rtol=5e-2)
     made = [sorted(path.name for path in job.dir.glob("samples/step-3/*")) for job in (gpu, on_cpu)]
     assert made[0] == made[1] != []
+
+
+def test_each_models_gradient_in_bf16_agrees_with_the_cpus_as_far_as_bf16_does(on_cpu, gpu_env):
+    """The CPU's own run in bf16 shows what rounding does to this model."""
+    on_cpu.set(train_max_steps=1, train_learning_rate=0).run()
+    rounded, gpu = (
+        on_cpu.twin("rounded", train_precision="bf16"),
+        on_cpu.twin("gpu", **ONE_GPU, train_precision="bf16"),
+    )
+    rounded.run()
+    gpu.run(**gpu_env())
+    errors = [relative_error(job.first_gradient(), on_cpu.first_gradient()) for job in (gpu, rounded)]
+    print(f"{on_cpu.keys['train.model']}: bf16 against fp32: GPU {errors[0]:.1e}, CPU {errors[1]:.1e}")
+    assert errors[0] < 4 * errors[1]

@@ -5,6 +5,7 @@ from basics import ROOT
 from odd_jobs import on_simulator
 from runs import TRAINER, Project, mix_pairs, relative_error
 from tiny_jobs import MODELS, tiny_job
+from vocoder.tiny import write_clips
 
 UPDATES = {"stargan": 4}
 
@@ -94,3 +95,23 @@ def test_demucs_on_dns_reserves_a_third_of_what_the_reference_does(tmp_path, sim
             assert any('"step":3' in line for line in trainer.stdout)
             trainer.kill()
     assert machine.steps()[1]["peak_reserved_bytes"] < reference_gib / 3 * 2**30
+
+
+@pytest.mark.parametrize("model", ["vocoder"])
+def test_a_gru_takes_more_steps_than_cudnn_does_in_one_call(tiny, simulator):
+    write_clips(tiny.folder / "long", [80_000] * 2)
+    keys = {"data_train": tiny.folder / "long", "data_holdout": 0, "data_frames": 330, "batch_global": 1}
+    assert counted(tiny, simulator, model_rnn_size=256, **keys)[0]["launches"] > 330 * 200
+
+
+@pytest.mark.parametrize("causal", [True, False])
+def test_an_lstm_takes_more_steps_than_cudnn_does_in_one_call(tmp_path, simulator, causal):
+    mix_pairs(tmp_path / "train", count=1, seed=1, seconds=9)
+    shape = {"model_depth": 1, "model_kernel_size": 2, "model_stride": 2, "model_causal": causal}
+    job = {"data_segment": 8.5, "batch_global": 1, "train_max_steps": 1, "train_learning_rate": 0}
+    with Project(tmp_path, tmp_path, train_check_gpu=False, **shape, **job) as on_cpu:
+        on_cpu.run()
+        gpu = on_simulator(on_cpu.twin("gpu"), simulator())
+        gpu.run()
+    wanted = {name: values for name, values in on_cpu.first_gradient().items() if "lstm.lstm" in name}
+    assert relative_error(gpu.first_gradient(), wanted) < 1e-5

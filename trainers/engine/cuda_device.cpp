@@ -97,6 +97,8 @@ class CudaDevice : public Device {
     }
     c10::cuda::set_device(index_);
     CudaDevice::allow_tf32(false);
+    // A weight's gradient sums up to a million rows, whose partial sums cuBLAS could otherwise round to bf16.
+    at::globalContext().setAllowBF16ReductionCuBLAS(false);
     // The allocator's statistics exist only after a first tensor.
     at::zeros({1}, id());
     state_written_.emplace(index_);

@@ -51,17 +51,20 @@ at::Tensor BatchNorm::forward(const at::Tensor& input, const Context& context, i
   return groups.size() == 1 ? groups.front() : at::cat(groups);
 }
 
-at::Tensor BatchNorm::rectified(const at::Tensor& images, const Context& context, double slope,
-                                int use) const {
+at::Tensor BatchNorm::rectified(const at::Tensor& images, const Context& context, double slope, int use,
+                                const at::Tensor& bias) const {
   if (!context.training()) {
-    at::Tensor result = normalise(images, context, use);
+    at::Tensor result = at::batch_norm(images, weight_, bias_, bias.defined() ? mean_ - bias.detach() : mean_,
+                                       variance_, false, 0, options_.epsilon, true);
     return at::leaky_relu_(result, slope);
   }
   const auto of_groups = [&](const at::Tensor& part) {
     const std::int64_t group = std::min(context.group, part.size(0));
     const at::Tensor moments = at::zeros({2, part.size(0) / group, part.size(1)}, mean_.options());
     at::Tensor result = normalise_and_rectify(part, group, weight_, bias_, options_.epsilon, slope, moments);
-    record(moments.sum(1), group, group * part.size(2) * part.size(3), context, use);
+    const at::Tensor sums = moments.sum(1);
+    if (bias.defined()) sums[0].add_(bias.detach(), moments.size(1));
+    record(sums, group, group * part.size(2) * part.size(3), context, use);
     return result;
   };
   count_use(context);

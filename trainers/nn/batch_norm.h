@@ -37,8 +37,10 @@ class BatchNorm {
   // and comes back as 0.
   at::Tensor forward(const at::Tensor& input, const Context& context, int use = 0,
                      at::IntArrayRef lengths = {}) const;
-  // The same for images, followed by a leaky ReLU, in less time and memory.
-  at::Tensor rectified(const at::Tensor& images, const Context& context, double slope, int use = 0) const;
+  // The same for images, followed by a leaky ReLU, in less time and memory. `bias` is one that the caller has
+  // not added to the images. In training the norm would take it out again, so only the running mean gets it.
+  at::Tensor rectified(const at::Tensor& images, const Context& context, double slope, int use = 0,
+                       const at::Tensor& bias = {}) const;
 
  private:
   void count_use(const Context& context) const;

@@ -32,15 +32,22 @@ at::Tensor lstm_by_aten(const at::Tensor& input, std::span<const kernels::LstmWe
   for (const kernels::LstmWeights& own : directions) {
     parameters.insert(parameters.end(), {own.weight_ih, own.weight_hh, own.bias_ih, own.bias_hh});
   }
-  const at::Tensor rest =
-      at::zeros({std::ssize(directions), input.size(1), directions[0].weight_hh.size(1)}, input.options());
+  const std::vector<at::Tensor> weights = as_cudnn_wants(parameters, input.scalar_type());
   const bool goes_on = state != nullptr && state->hidden.defined();
-  const auto [output, hidden, cell] = at::lstm(
-      input, {goes_on ? state->hidden.unsqueeze(0) : rest, goes_on ? state->cell.unsqueeze(0) : rest},
-      as_cudnn_wants(parameters, input.scalar_type()), /*has_biases=*/true, /*num_layers=*/1, /*dropout=*/0,
-      /*train=*/at::GradMode::is_enabled(), /*bidirectional=*/directions.size() == 2, /*batch_first=*/false);
+  at::Tensor hidden =
+      goes_on ? state->hidden.unsqueeze(0)
+              : at::zeros({std::ssize(directions), input.size(1), weights[1].size(1)}, input.options());
+  at::Tensor cell = goes_on ? state->cell.unsqueeze(0) : hidden;
+  std::vector<at::Tensor> parts =
+      input.size(0) > kMostRecurrentSteps ? input.split(kMostRecurrentSteps) : std::vector{input};
+  for (at::Tensor& part : parts) {
+    std::tie(part, hidden, cell) =
+        at::lstm(part, {hidden, cell}, weights, /*has_biases=*/true, /*num_layers=*/1, /*dropout=*/0,
+                 /*train=*/at::GradMode::is_enabled(), /*bidirectional=*/directions.size() == 2,
+                 /*batch_first=*/false);
+  }
   if (state != nullptr) *state = {hidden[0], cell[0]};
-  return output;
+  return parts.size() == 1 ? parts.front() : at::cat(parts);
 }
 
 }  // namespace
@@ -48,11 +55,13 @@ at::Tensor lstm_by_aten(const at::Tensor& input, std::span<const kernels::LstmWe
 at::Tensor lstm_layer(const at::Tensor& input, std::span<const kernels::LstmWeights> directions,
                       kernels::LstmState* state) {
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
-  if (!kernels::serves(input)) return lstm_by_aten(input, directions, state);
-  if (state != nullptr) return kernels::lstm(input, directions[0], *state);
-  if (directions.size() == 1) return kernels::lstm(input, directions[0]);
-  return at::cat({kernels::lstm(input, directions[0]), kernels::lstm(input.flip(0), directions[1]).flip(0)},
-                 2);
+  const bool by_kernels = kernels::serves(input);
+  if (directions.size() == 2 && (by_kernels || input.size(0) > kMostRecurrentSteps)) {
+    return at::cat(
+        {lstm_layer(input, directions.first(1)), lstm_layer(input.flip(0), directions.last(1)).flip(0)}, 2);
+  }
+  if (!by_kernels) return lstm_by_aten(input, directions, state);
+  return state != nullptr ? kernels::lstm(input, directions[0], *state) : kernels::lstm(input, directions[0]);
 }
 
 Gru::Gru(const std::vector<at::Tensor>& parameters, at::ScalarType type, bool both_ways)

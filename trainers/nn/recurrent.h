@@ -9,6 +9,9 @@
 
 namespace rebatch {
 
+// cuDNN refuses more in one call. lstm_layer() takes any number, and a caller of Gru must keep to this.
+inline constexpr std::int64_t kMostRecurrentSteps = 65535;
+
 // One layer with one direction or two. With a `state`, a layer of one direction goes on from it and leaves it
 // at the end, without gradients.
 at::Tensor lstm_layer(const at::Tensor& input, std::span<const kernels::LstmWeights> directions,

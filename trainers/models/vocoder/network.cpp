@@ -108,9 +108,9 @@ class Network::CudnnPass {
  public:
   CudnnPass(const Network& network, at::ScalarType type)
       : gru_(network.rnn_, type),
-        weights_(rounded_together({network.embedding_, network.fc1_.weight, network.fc2_.weight,
-                                   network.fc1_.bias, network.fc2_.bias},
-                                  type)) {}
+        weights_(rounded_together({network.embedding_, network.fc1_.weight, network.fc2_.weight}, type)),
+        // Apart, because cuBLAS needs a bias to be aligned (pytorch#194497).
+        biases_{rounded(network.fc1_.bias, type), rounded(network.fc2_.bias, type)} {}
 
   at::Tensor states(const at::Tensor& conditioning, const at::Tensor& codes, const at::Tensor& state) const {
     const at::Tensor input = at::cat({at::embedding(weights_[kEmbedding], codes.unflatten(0, {-1, kMel.hop})),
@@ -120,15 +120,16 @@ class Network::CudnnPass {
   }
 
   at::Tensor logits(const at::Tensor& states) const {
-    const at::Tensor hidden = at::linear(states.flatten(0, 1), weights_[kWeight1], weights_[kBias1]).relu_();
-    return at::linear(hidden, weights_[kWeight2], weights_[kBias2]);
+    const at::Tensor hidden = at::linear(states.flatten(0, 1), weights_[kWeight1], biases_[0]).relu_();
+    return at::linear(hidden, weights_[kWeight2], biases_[1]);
   }
 
  private:
-  enum { kEmbedding, kWeight1, kWeight2, kBias1, kBias2 };
+  enum { kEmbedding, kWeight1, kWeight2 };
 
   Gru gru_;
   Tensors weights_;
+  at::Tensor biases_[2];
 };
 
 Network::Network(const Architecture& shape) : shape_(shape) {
@@ -166,10 +167,14 @@ at::Tensor Network::summed_loss(const at::Tensor& frames, const at::Tensor& code
   }
   const at::ScalarType type = kernels::working_type(frames);
   const at::Tensor conditioning = condition(frames, type);
-  return in_stretches(
-      std::make_shared<const CudnnPass>(*this, type),
-      context.recompute || !at::GradMode::is_enabled() ? conditioning.split(1) : Tensors{conditioning}, codes,
-      shape_.rnn_size, context);
+  // cuDNN's GRU has been seen to read out of bounds on very large calls (pytorch#65301).
+  constexpr std::int64_t kMostStates = 1 << 28;
+  const std::int64_t steps = std::min(kMostRecurrentSteps, kMostStates / (frames.size(0) * shape_.rnn_size));
+  const bool keeps_little = context.recompute || !at::GradMode::is_enabled();
+  const std::int64_t stretch = keeps_little ? 1 : std::max<std::int64_t>(steps / kMel.hop, 1);
+  return in_stretches(std::make_shared<const CudnnPass>(*this, type),
+                      stretch < frames.size(1) ? conditioning.split(stretch) : Tensors{conditioning}, codes,
+                      shape_.rnn_size, context);
 }
 
 at::Tensor Network::generate(const at::Tensor& frames, std::span<Random> randoms) const {

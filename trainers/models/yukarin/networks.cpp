@@ -54,15 +54,15 @@ struct Declarer {
 
 }  // namespace
 
-// The norm takes a bias out again. So its gradient is zero, and what would be computed is rounding noise,
-// which Adam would turn into steps. It is still added, since the running mean includes it.
 at::Tensor Layer::convolve(const at::Tensor& input) const {
-  return Convolution(weight, norm ? bias.detach() : bias, shape, kernels::working_type(input))(input);
+  return Convolution(weight, norm ? at::Tensor() : bias, shape, kernels::working_type(input))(input);
 }
 
+// The norm takes a bias out again, so that bias has no gradient. What would be computed is rounding noise,
+// which Adam would turn into steps.
 at::Tensor Layer::forward(const at::Tensor& input, const Context& context, double slope, int use) const {
   at::Tensor sums = convolve(input);
-  return norm ? norm->rectified(sums, context, slope, use) : at::leaky_relu_(sums, slope);
+  return norm ? norm->rectified(sums, context, slope, use, bias) : at::leaky_relu_(sums, slope);
 }
 
 Predictor::Predictor(ParameterList& list, const Size& size) {

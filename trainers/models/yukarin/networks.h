@@ -16,6 +16,7 @@ struct Layer {
   Convolution::Shape shape;
   std::optional<BatchNorm> norm;
 
+  // Without the bias, if there is a norm.
   at::Tensor convolve(const at::Tensor& input) const;
   // With the norm, if it has one, and a leaky ReLU.
   at::Tensor forward(const at::Tensor& input, const Context& context, double slope, int use = 0) const;
