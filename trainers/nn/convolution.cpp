@@ -7,11 +7,12 @@
 namespace rebatch {
 namespace {
 
-// 3x3 to 4x4: the sum of the four copies that are shifted by a pixel, divided by `divisor`. Three dimensions
-// rule out channels-last, in which CUDA's backward ignores the padding in torch 2.11 (pytorch#188344).
+// 3x3 to 4x4: the sum of the four copies that are shifted by a pixel, divided by `divisor`. The CPU pools far
+// faster in channels-last, but there CUDA's backward ignores the padding in torch 2.11 (pytorch#188344).
+// Three dimensions rule that layout out.
 at::Tensor spread_kernel(const at::Tensor& weight, std::int64_t divisor) {
-  return at::avg_pool2d(weight.flatten(0, 1), 2, 1, 1, false, true, divisor)
-      .view({weight.size(0), weight.size(1), 4, 4});
+  const at::Tensor planes = weight.is_cpu() ? channels_last(weight, at::kFloat) : weight.flatten(0, 1);
+  return at::avg_pool2d(planes, 2, 1, 1, false, true, divisor).view({weight.size(0), weight.size(1), 4, 4});
 }
 
 }  // namespace
@@ -32,7 +33,7 @@ Convolution Convolution::then_halved(const at::Tensor& weight, const at::Tensor&
 
 Convolution Convolution::after_doubling(const at::Tensor& weight, const at::Tensor& bias,
                                         at::ScalarType type) {
-  return {spread_kernel(weight.flip({2, 3}), 1).transpose(0, 1),
+  return {spread_kernel(weight.flip({2, 3}).transpose(0, 1), 1),
           bias,
           {.stride = 2, .padding = 1, .transposed = true},
           type};
