@@ -42,6 +42,22 @@ def test_a_run_that_began_in_fp32_goes_on_in_fp32(project, simulator, asked):
     assert {work["unit"] for work in sim.steps()[0]["math"]} == {"fma"}
 
 
+def test_a_run_with_only_a_snapshot_also_goes_on_in_fp32(project, simulator):
+    sim = simulator(gpus=2)
+    on_simulator(project, sim, ranks=2, data_repeat=10000, train_max_steps=10**6, run_snapshot_interval=0.1)
+    project.start()
+    project.wait_for_event("snapshot")
+    project.launcher.kill()
+    project.finish(-signal.SIGKILL)
+    project.assert_no_process_left()
+    assert not project.checkpoints()
+
+    for source in ("snapshot", "checkpoint"):
+        output = project.set(train_precision="tf32", train_max_steps=len(project.losses()) + 1).run()
+        assert f"resuming from the {source}" in output and "so it goes on in fp32" in output
+    assert {work["unit"] for step in sim.steps() for work in step["math"]} == {"fma"}
+
+
 @pytest.mark.parametrize(("ranks", "micro"), [(1, 16), (2, 8), (2, 3)])
 def test_an_update_waits_for_the_gpu_once(project, simulator, ranks, micro):
     sim = simulator(gpus=ranks)

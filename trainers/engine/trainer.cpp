@@ -64,16 +64,19 @@ bool Trainer::run() {
 
 void Trainer::start() {
   const Placement& placement = team_.placement();
-  const Json identity = job_.identity(data_);
+  Json identity = job_.identity(data_);
   if (team_.leads() && !channel_.launched()) job_.match_checkpoint(data_);
-  const std::string source = restore(state_, team_, channel_, job_, assignment_, identity);
+  const auto [source, stays_in_fp32] = restore(state_, team_, channel_, job_, assignment_, identity);
+  const std::string precision = stays_in_fp32 ? "fp32" : job_.precision;
+  identity["train.precision"] = precision;
+  if (stays_in_fp32 && team_.leads()) channel_.note(describe_kept_precision(precision, job_.precision));
   if (placement.local_rank == 0) {
     saver_.emplace(state_, device_, channel_, job_.job,
                    Stamp{assignment_.run_id, assignment_.attempt, 0, identity}, team_.leads());
   }
   check_gpu_at_first_use(job_, data_, *model_, state_, device_, team_, channel_);
   device_.state_changed();
-  const bool lacks_tf32 = !device_.allow_tf32(job_.allows_tf32()) && job_.precision == "tf32";
+  const bool lacks_tf32 = !device_.allow_tf32(job_.allows_tf32() && !stays_in_fp32) && precision == "tf32";
   // The budget must see as many examples as a rank holds from here on.
   for (std::int64_t ahead = 1; ahead <= steps_ahead(); ++ahead) load_share(state_.step() + ahead);
   advance_examples();
@@ -88,7 +91,7 @@ void Trainer::start() {
   const int cores = at::get_num_threads();
   channel_.send(protocol::Ready{
       fmt::format("{}, {} core{} per rank, {}, {}", device_.name(), cores, cores == 1 ? "" : "s",
-                  lacks_tf32 ? "fp32 for want of TF32" : job_.precision, team_.transport()),
+                  lacks_tf32 ? "fp32 for want of TF32" : precision, team_.transport()),
       source, state_.step(), last_step_, sampler_.steps_per_epoch()});
   channel_.set_last_save([this] { return last_save(); });
 }

@@ -70,7 +70,11 @@ std::optional<std::string> TrainingJob::resolve_precision(bool device_prefers_bf
     if (open || stored == "fp32") precision = stored;
   });
   if (precision == wanted) return std::nullopt;
-  return fmt::format("this run began in {0}, so it goes on in {0}; a new run.dir would be in {1}", precision,
+  return describe_kept_precision(precision, wanted);
+}
+
+std::string describe_kept_precision(const std::string& kept, const std::string& wanted) {
+  return fmt::format("this run began in {0}, so it goes on in {0}; a new run.dir would be in {1}", kept,
                      wanted);
 }
 

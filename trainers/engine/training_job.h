@@ -50,4 +50,6 @@ struct TrainingJob {
   std::optional<fs::path> init;
 };
 
+std::string describe_kept_precision(const std::string& kept, const std::string& wanted);
+
 }  // namespace rebatch

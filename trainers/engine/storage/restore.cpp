@@ -28,19 +28,23 @@ std::vector<Candidate> candidates_of(const Placement& placement, const fs::path&
   return candidates;
 }
 
-void load_candidate(TrainingState& state, const Candidate& candidate, const std::string& run_id,
-                    const Json& identity) {
+// Returns whether the state is of a run in fp32. Before its first checkpoint only a snapshot shows that.
+bool load_candidate(TrainingState& state, const Candidate& candidate, const std::string& run_id,
+                    Json identity) {
   const SafetensorsFile file(candidate.path);
   file.verify();
   const Stamp stamp = Stamp::of(file);
   if (stamp.step != candidate.step)
     throw DamagedFile(file.path(), fmt::format("it holds step {}", stamp.step));
+  const bool in_fp32 = stamp.identity.value("train.precision", Json()) == "fp32";
+  if (in_fp32 && identity["train.precision"] == "tf32") identity["train.precision"] = "fp32";
   if (const auto key = differing_key(identity, stamp.identity)) {
     throw UserError("{} was written with another {}", file.path().string(), *key);
   }
   if (!candidate.durable && stamp.run_id != run_id)
     throw UserError("{} is of another run", file.path().string());
   state.load(file);
+  return in_fp32;
 }
 
 // A damaged checkpoint is kept for the user to look at, under a name that pruning does not count.
@@ -67,8 +71,8 @@ SafetensorsFile open_initial_weights(const TrainingJob& job) {
   }
 }
 
-std::string restore(TrainingState& state, Team& team, Channel& channel, const TrainingJob& job,
-                    const protocol::Assignment& assignment, const Json& identity) {
+Restored restore(TrainingState& state, Team& team, Channel& channel, const TrainingJob& job,
+                 const protocol::Assignment& assignment, const Json& identity) {
   const Placement& placement = team.placement();
   std::vector<Candidate> candidates = candidates_of(placement, job.job.dir, assignment);
   std::vector<fs::path> damaged;
@@ -77,11 +81,12 @@ std::string restore(TrainingState& state, Team& team, Channel& channel, const Tr
   while (const std::int64_t step = team.max(newest())) {
     const auto holder = static_cast<int>(team.min(newest() == step ? placement.rank : placement.world));
     enum Loaded { kNothing, kSnapshot, kCheckpoint } loaded = kNothing;
+    bool in_fp32 = false;
     if (holder == placement.rank) {
       const Candidate candidate = candidates.back();
       candidates.pop_back();
       try {
-        load_candidate(state, candidate, assignment.run_id, identity);
+        in_fp32 = load_candidate(state, candidate, assignment.run_id, identity);
         loaded = candidate.durable ? kCheckpoint : kSnapshot;
       } catch (const std::runtime_error& error) {
         // A checkpoint that is sound, or that cannot be read just now, must not be trained over.
@@ -95,13 +100,14 @@ std::string restore(TrainingState& state, Team& team, Channel& channel, const Tr
     team.broadcast(state.values(), holder);
     state.set_step(step);
     set_aside(damaged, true);
-    return source == kCheckpoint ? "checkpoint" : "snapshot";
+    return {source == kCheckpoint ? "checkpoint" : "snapshot",
+            team.max(in_fp32 ? 1 : 0) == 1 && job.precision == "tf32"};
   }
 
   set_aside(damaged, false);
   if (team.leads()) job.init ? state.load_weights(open_initial_weights(job)) : state.initialise(job.seed);
   team.broadcast(state.values(), 0);
-  return "";
+  return {};
 }
 
 }  // namespace rebatch

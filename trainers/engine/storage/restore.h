@@ -6,10 +6,15 @@
 
 namespace rebatch {
 
+struct Restored {
+  std::string source;          // in words; nothing for a new run
+  bool stays_in_fp32 = false;  // although the job says tf32
+};
+
 // Gives every rank the newest sound state that any rank can read: a snapshot that the coordinator names, a
-// checkpoint, or else first weights. Returns what it was, in words; nothing for a new run.
-std::string restore(TrainingState& state, Team& team, Channel& channel, const TrainingJob& job,
-                    const protocol::Assignment& assignment, const Json& identity);
+// checkpoint, or else first weights.
+Restored restore(TrainingState& state, Team& team, Channel& channel, const TrainingJob& job,
+                 const protocol::Assignment& assignment, const Json& identity);
 
 // The file of train.init, verified if it has a checksum.
 SafetensorsFile open_initial_weights(const TrainingJob& job);
