@@ -22,6 +22,8 @@ void discard(const fs::path& path) {
   fs::remove(path, ignored);
 }
 
+std::string snapshot_prefix(std::int64_t attempt) { return fmt::format("attempt-{}-step-", attempt); }
+
 }  // namespace
 
 fs::path Checkpoints::path(std::int64_t step) const {
@@ -67,12 +69,17 @@ fs::path Snapshots::prepare(std::int64_t attempt, std::int64_t step) const {
   fs::create_directories(folder_.parent_path());
   if (mkdir(folder_.c_str(), 0700) != 0 && errno != EEXIST) throw_errno("cannot make {}", folder_.string());
   if (!is_private_folder(folder_)) throw UserError("{} belongs to someone else", folder_.string());
-  return folder_ / fmt::format("attempt-{}-step-{}.safetensors", attempt, step);
+  return folder_ / fmt::format("{}{}.safetensors", snapshot_prefix(attempt), step);
 }
 
-void Snapshots::keep_only(const std::vector<fs::path>& paths) const {
+void Snapshots::prune(std::int64_t attempt, std::int64_t first_step) const {
+  const std::string prefix = snapshot_prefix(attempt);
   for (const fs::path& entry : entries_of(folder_)) {
-    if (std::find(paths.begin(), paths.end(), entry) == paths.end()) discard(entry);
+    const std::string name = entry.filename();
+    const auto step = name.starts_with(prefix)
+                          ? parse_integer(name.substr(prefix.size(), name.find('.') - prefix.size()))
+                          : std::nullopt;
+    if (!step || *step < first_step) discard(entry);
   }
 }
 

@@ -42,7 +42,9 @@ class Snapshots {
 
   // Makes the folder if need be.
   fs::path prepare(std::int64_t attempt, std::int64_t step) const;
-  void keep_only(const std::vector<fs::path>& paths) const;
+  // Keeps only this attempt's files from `first_step` on. Those may be another node's, and not yet whole,
+  // if the nodes share the scratch folder.
+  void prune(std::int64_t attempt, std::int64_t first_step) const;
 
  private:
   fs::path folder_;

@@ -189,7 +189,7 @@ fs::path Saver::write(const Task& task) {
     fs::path path = snapshots_->prepare(stamp.attempt, stamp.step);
     write_file(path, state_.staged_state(), stamp, Sync::kNo);
     // The coordinator may not have heard of the new one by the time of a kill.
-    snapshots_->keep_only({path, std::exchange(last_snapshot_, path)});
+    snapshots_->prune(stamp.attempt, std::exchange(last_snapshot_step_, stamp.step).value_or(stamp.step));
     snapshots_fail_ = false;
     return path;
   }

@@ -62,7 +62,7 @@ class Saver {
   std::optional<Snapshots> snapshots_;
 
   // The background thread's own.
-  fs::path last_snapshot_;
+  std::optional<std::int64_t> last_snapshot_step_;
   std::int64_t best_step_ = 0;
   std::optional<double> written_best_loss_;
   std::optional<Stamp> unwritten_best_;
