@@ -22,6 +22,11 @@ def test_a_wrong_kernel_stops_the_run_and_its_layer_is_named(project, simulator)
     assert not notes(project)
 
 
+def test_a_batch_without_a_gradient_acquits_no_kernel(project, simulator):
+    output = odd_job(project, simulator(), "silent in odd steps").run(status=1, FAKE_POOL_BUG="1")
+    assert "pooled.weight is off by" in output
+
+
 def test_one_rank_checks_once_for_each_model(project, simulator):
     sim = simulator(gpus=3)
     odd_job(project, sim, ranks=3).run()
@@ -71,6 +76,7 @@ def test_what_is_no_fault_of_a_kernel_stops_nothing_and_leaves_no_trace(project,
         ("large in fp32", {"train_precision": "bf16"}, "the GPU has too little memory"),
         ("large on the CPU", {"resources_host_memory": "3G"}, "the host has too little memory"),
         ("needs a GPU", {}, "this operator has no CPU kernel"),
+        ("silent", {}, "the gradient of its first examples is zero"),
     ],
 )
 def test_a_check_that_cannot_be_made_costs_nothing(project, simulator, quirk, keys, reason):

@@ -51,7 +51,8 @@ class OddModel : public Model {
     const double examples =
         context.statistics.defined() ? context.statistics.item<double>() : context.examples;
     const bool strays = quirk_ == "strays once" && out_.is_cuda() && context.step == 1;
-    return validation_loss(batch, context) * (strays ? 2 : 1) / examples;
+    const bool silent = quirk_ == "silent" || (quirk_ == "silent in odd steps" && context.step % 2 == 1);
+    return validation_loss(batch, context) * (strays ? 2 : 1) * (silent ? 0 : 1) / examples;
   }
 
   at::Tensor validation_loss(Batch batch, const Context& /*context*/) override {

@@ -25,6 +25,7 @@ constexpr double kNegligibleShare = 1e-5;
 // Of each weight: some 30 times fp32's rounding.
 constexpr double kNudge = 4e-6;
 constexpr double kLeastTimesNudged = 20;
+constexpr int kMostBatchesTried = 4;
 
 // The places of parameters, and by what share of itself the gradient of each differs.
 using Differences = std::map<std::size_t, double>;
@@ -65,17 +66,18 @@ class Comparer {
     on_cpu_ = twin_->parameters();
     copy_weights();
     fill_zero_weights();
-    const Share first = small_batch(1);
     for (std::size_t update = 0; update < parts_.state.updates(); ++update) {
-      Differences found = differences(first, update);
+      std::int64_t step = 0;
+      Differences found = differences_after(step, update);
       if (found.empty()) continue;
-      const Differences again = differences(small_batch(2), update);
+      const Differences again = differences_after(step, update);
       std::erase_if(found, [&](const auto& difference) { return !again.contains(difference.first); });
       if (!found.empty()) return {Comparison::Outcome::kDiffers, describe(found)};
     }
+    if (!largest_error_) throw std::runtime_error("the gradient of its first examples is zero");
     return {Comparison::Outcome::kAgrees, fmt::format("{}: no layer's gradient differs grossly from the "
                                                       "CPU's, and the whole differs by {:.0e} of its size",
-                                                      subject(parts_), largest_error_)};
+                                                      subject(parts_), *largest_error_)};
   }
 
   void restore_weights() const {
@@ -143,15 +145,22 @@ class Comparer {
     add_gradient(*twin_, share.examples, context_of(share, update));
   }
 
-  Differences differences(const Share& share, std::size_t update) {
-    run_on_gpu(share, update);
-    run_on_cpu(share, update);
-    Differences found = gross_differences(update);
-    if (!found.empty()) drop_ill_conditioned(found, share, update);
-    return found;
+  // Moves `step` on to the next one whose batch has a gradient. One without, such as silence, proves nothing.
+  Differences differences_after(std::int64_t& step, std::size_t update) {
+    for (int tries = 0; tries < kMostBatchesTried; ++tries) {
+      const Share share = small_batch(++step);
+      run_on_gpu(share, update);
+      run_on_cpu(share, update);
+      std::optional<Differences> found = gross_differences(update);
+      if (!found) continue;
+      if (!found->empty()) drop_ill_conditioned(*found, share, update);
+      return *found;
+    }
+    return {};
   }
 
-  Differences gross_differences(std::size_t update) {
+  // Empty if the CPU's gradient is zero.
+  std::optional<Differences> gross_differences(std::size_t update) {
     struct Measured {
       std::size_t place;
       double length;
@@ -171,7 +180,8 @@ class Comparer {
       values += static_cast<double>(wanted.numel());
     }
     if (!std::isfinite(squares)) throw std::runtime_error("the CPU's gradient is not finite");
-    if (squares > 0) largest_error_ = std::max(largest_error_, std::sqrt(squared_errors / squares));
+    if (squares == 0) return std::nullopt;
+    largest_error_ = std::max(largest_error_.value_or(0), std::sqrt(squared_errors / squares));
 
     Differences found;
     for (const auto& [place, length, error] : tensors) {
@@ -224,7 +234,7 @@ class Comparer {
   std::vector<Parameter> on_cpu_;
   std::vector<std::pair<at::Tensor, at::Tensor>> filled_;  // a weight on the GPU, and what it held
   at::Generator generator_ = at::detail::createCPUGenerator(1);
-  double largest_error_ = 0;  // of an update's whole gradient
+  std::optional<double> largest_error_;  // of an update's whole gradient
 };
 
 // Empty if memory ran out, and recomputing may cure that.
