@@ -54,17 +54,39 @@ def test_another_torch_is_refused(prefix, tmp_path):
     )
 
 
-def test_a_users_own_model_learns_on_two_ranks_and_recovers_from_a_lack_of_memory(prefix, tmp_path):
-    source = shutil.copytree(ROOT / "examples/own-model", tmp_path / "own")
+@pytest.fixture(scope="module")
+def example(prefix, tmp_path_factory):
+    source = shutil.copytree(ROOT / "examples/own-model", tmp_path_factory.mktemp("example") / "own")
     cmake("-S", source, "-B", source / "build", f"-DCMAKE_PREFIX_PATH={prefix}")
     cmake("--build", source / "build")
-    text = (source / "job.toml").read_text()
-    with Project(source, source) as project:
-        project.file.write_text(text)
+    return source
+
+
+def job_of(example, folder):
+    source = shutil.copytree(example, folder / "own")
+    project = Project(source, source)
+    shutil.copy(example / "job.toml", project.file)
+    return project
+
+
+def test_a_users_own_model_takes_a_gpu_also_where_no_torch_is_installed_beside_the_library(
+    prefix, example, tmp_path, simulator
+):
+    sim = simulator(gpus=2, nvml=False)
+    shutil.copy(next(prefix.glob("*/librebatch_cuda.so")), tmp_path)
+    keys = ["resources.device=cuda", "resources.ranks_per_node=2", "train.max_steps=2", "run.scratch=scratch"]
+    with job_of(example, tmp_path) as project:
+        output = project.run(*(f"--set={key}" for key in keys), **sim.env, LD_LIBRARY_PATH=str(tmp_path))
+    assert "perceptron on the Simulated H100: no layer's gradient differs" in output
+    assert {step["gpus"][0] for step in sim.steps()} == {"GPU-0", "GPU-1"}
+
+
+def test_a_users_own_model_learns_on_two_ranks_and_recovers_from_a_lack_of_memory(example, tmp_path):
+    with job_of(example, tmp_path) as project:
         same = ["resources.device=cpu", "train.precision=fp32", "run.scratch=scratch"]
         same = [word for key in same for word in ("--set", key)]
         project.run(*same, "--set", "train.learning_rate=0.003", "--set", "run.dir=learnt")
-        project.dir = source / "learnt"
+        project.dir = project.folder / "learnt"
         assert project.losses()[-1] < project.losses()[0] / 2
 
         losses = []
@@ -73,6 +95,6 @@ def test_a_users_own_model_learns_on_two_ranks_and_recovers_from_a_lack_of_memor
         for name, limits in {"roomy": [], "short": short}.items():
             output = project.run(*wide, *limits, "--set", f"run.dir={name}")
             assert ("redoing the step at micro-batch" in output) == bool(limits)
-            project.dir = source / name
+            project.dir = project.folder / name
             losses.append(project.losses())
         np.testing.assert_allclose(*losses, rtol=1e-4)

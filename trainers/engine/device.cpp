@@ -24,6 +24,8 @@ std::optional<std::string> gpu_grant() {
 }
 
 Hardware cuda_hardware() {
+  // The program knows where its torch is, and the module only where one may have been installed beside it.
+  dlopen("libtorch_cuda.so", RTLD_NOW);
   void* module = dlopen("librebatch_cuda.so", RTLD_NOW);
   if (module == nullptr) throw UserError("this build's GPU module does not load ({})", dlerror());
   Hardware hardware{};
