@@ -6,7 +6,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 kit=$PWD/build/gpu-kit
 libraries=(libasio-dev libcli11-dev libebur128-dev libexif-dev libfmt-dev libicu-dev libre2-dev
-  libsndfile1-dev libsoxr-dev libstb-dev libtomlplusplus-dev libxxhash-dev nlohmann-json3-dev rapidjson-dev)
+  libsndfile1-dev libsoxr-dev libstb-dev libtomlplusplus-dev libxxhash-dev nlohmann-json3-dev)
 
 pack() {
   tools/setup.sh

@@ -14,8 +14,8 @@
 #include "common/job/protocol.h"
 #include "common/words.h"
 #include "launcher/agent/exact_text.h"
-#include "launcher/agent/heir.h"
 #include "launcher/agent/node.h"
+#include "launcher/agent/stop_recorder.h"
 #include "launcher/agent/worker.h"
 #include "launcher/system/keep_alive.h"
 #include "launcher/system/process_tree.h"
@@ -67,7 +67,7 @@ class Agent {
   Agent(const Agent&) = delete;
   Agent& operator=(const Agent&) = delete;
   ~Agent() {
-    if (worker_) worker_->kill(SIGKILL);
+    if (worker_) worker_->kill({SIGKILL});
     end_descendants();
   }
 
@@ -84,40 +84,56 @@ class Agent {
     if (watched[2].revents != 0) standby_.listen();
     if (worker_) {
       relay(worker_->pump(&watched[3]));
+      if (const auto saving = worker_->retry_kill()) send(*saving);
       if (const auto usage = worker_->sample()) send(*usage);
     }
     if (watched[1].revents != 0) take_signal();
     return watched[0].revents == 0 || take_orders();
   }
 
-  // With the coordinator gone a worker ends at once, unless that is how Slurm is ending the job.
-  void see_worker_out() {
+  // With the coordinator gone a worker ends at once, unless that is how Slurm is ending the job. Then it gets
+  // the job's grace to save in, and rank 0's agent records the stop.
+  void stop_without_coordinator() {
     if (!is_slurm_task()) return;
     coordinator_.reset();
-    const auto serve_until = [&](const auto& done, double seconds) {
-      const auto start = std::chrono::steady_clock::now();
-      while (worker_ && !done() && seconds_since(start) < seconds) serve_once();
-    };
-    serve_until([&] { return terminated_; }, 1);
+    serve_while([&] { return !terminated_; }, 1);
     if (!worker_ || !terminated_) return;
-
-    if (rank_ == 0) heir_.emplace(start_);
-    if (!start_.has_channel && !signalled_worker_) worker_->kill(SIGTERM);
-    if (start_.has_channel) worker_->tell(json_line(encode(protocol::Stop{true})));
-    relay(std::exchange(recent_lines_, {}));
-    // Only rank 0 saves a trainer's state.
-    if (heir_ || !start_.has_channel) serve_until([&] { return heir_ && heir_->has_saved(); }, start_.grace);
-    if (heir_) heir_->end();
-    if (start_.has_channel && start_.environment["LOCAL_RANK"] == "0") clear_node_after_stop(start_);
-    // Under PMIx the first rank to go takes the step with it.
-    if (!heir_ && start_.has_channel && env_text("PMIX_RANK"))
-      serve_until([] { return false; }, start_.grace);
-    if (heir_) heir_->await_hook();
+    if (rank_ == 0) stop_recorder_.emplace(start_);
+    start_.stop_by == StopBy::kMessage ? stop_by_message() : stop_by_signal();
+    if (stop_recorder_) stop_recorder_->await_hook();
   }
 
  private:
+  // And while the worker lives.
+  void serve_while(const std::function<bool()>& wanted, double seconds) {
+    const auto start = std::chrono::steady_clock::now();
+    while (worker_ && wanted() && seconds_since(start) < seconds) serve_once();
+  }
+  void serve_through_grace() {
+    serve_while([] { return true; }, start_.grace);
+  }
+
+  void stop_by_signal() {
+    if (!signalled_worker_) worker_->kill({SIGTERM, start_.grace});
+    serve_through_grace();
+    if (stop_recorder_) stop_recorder_->end();
+  }
+
+  // Only rank 0 saves.
+  void stop_by_message() {
+    worker_->tell(json_line(encode(protocol::Stop{true})));
+    relay(std::exchange(recent_lines_, {}));
+    if (stop_recorder_) {
+      serve_while([&] { return !stop_recorder_->has_saved(); }, start_.grace);
+      stop_recorder_->end();
+    }
+    if (start_.environment["LOCAL_RANK"] == "0") clear_node_after_stop(start_);
+    // Under PMIx the first rank to go takes the step with it.
+    if (!stop_recorder_ && env_text("PMIX_RANK")) serve_through_grace();
+  }
+
   void relay(const std::string& lines) {
-    if (heir_) return worker_->tell(heir_->take(lines));
+    if (stop_recorder_) return worker_->tell(stop_recorder_->take(lines));
     write_all(coordinator_.get(), lines);
     // What was last sent may have died with the coordinator.
     constexpr std::size_t kKept = 16 * kKiB;
@@ -177,7 +193,7 @@ class Agent {
     } else if (worker_) {
       const auto kill = decode<Kill>(order);
       signalled_worker_ = signalled_worker_ || kill;
-      kill ? worker_->kill(kill->signal) : worker_->tell(line);
+      kill ? worker_->kill(*kill) : worker_->tell(line);
     }
   }
 
@@ -192,7 +208,7 @@ class Agent {
   bool terminated_ = false;
   bool signalled_worker_ = false;
   std::string recent_lines_;
-  std::optional<Heir> heir_;
+  std::optional<StopRecorder> stop_recorder_;
 };
 
 }  // namespace
@@ -226,7 +242,7 @@ void serve(const std::string& host, const std::string& port, std::int64_t rank) 
   Agent agent(host, port, rank);
   while (agent.serve_once()) {
   }
-  agent.see_worker_out();
+  agent.stop_without_coordinator();
 }
 
 }  // namespace rebatch::agent

@@ -9,10 +9,12 @@
 
 namespace rebatch::agent {
 
-// The run's secret. It is in the environment, which only the owner can read, and on no command line.
-inline constexpr const char* kSecretVariable = "REBATCH_SECRET";
 // A JSON object with a list of the step's GPUs for each node, for steps in which Slurm may not name them all.
 inline constexpr const char* kGpusByNodeVariable = "REBATCH_GPUS_BY_NODE";
+
+// PyTorch's settings for its allocator, in the order in which it looks for them.
+inline constexpr std::array<const char*, 2> kAllocatorVariables{"PYTORCH_CUDA_ALLOC_CONF",
+                                                                "PYTORCH_ALLOC_CONF"};
 
 // Agent to coordinator.
 
@@ -57,11 +59,18 @@ struct GpuSurvey {
 
 // Sent once no descendant of the worker is left.
 struct Exited {
-  int status;              // as a shell shows it
-  bool ordered;            // the worker still lived when it was told to die
-  std::int64_t oom_kills;  // in its cgroup, shortly before
-  std::string output;      // the end of it
-  REBATCH_MESSAGE(Exited, status, ordered, oom_kills, output)
+  int status;                // as a shell shows it
+  bool ordered;              // the worker still lived when it was told to die
+  std::int64_t oom_kills;    // in its cgroup, shortly before
+  std::string output;        // the end of it
+  double quiet_seconds = 0;  // since that end was printed
+  REBATCH_MESSAGE(Exited, status, ordered, oom_kills, output, quiet_seconds)
+};
+
+// Each second for which a signal is held back, because the worker is writing a checkpoint.
+struct Saving {
+  std::string file;
+  REBATCH_MESSAGE(Saving, file)
 };
 
 // Slurm may signal the tasks and not the batch script.
@@ -83,23 +92,31 @@ struct Route {
   NLOHMANN_DEFINE_TYPE_INTRUSIVE(Route, file, hidden, prefix, matches, matches_file)
 };
 
+// How a worker is asked to save and stop.
+enum class StopBy {
+  kMessage,  // it gets a socket, over which it speaks common/job/protocol.h
+  kSignal,
+};
+
 // It travels through widen_bytes().
 struct Start {
   std::vector<std::string> argv;
   std::map<std::string, std::string> environment;
   std::string log;
-  bool has_channel;       // the worker speaks common/job/protocol.h
-  bool watch_memory;      // report it often enough to enforce a limit
-  bool ignores_warnings;  // SIGUSR1 and SIGUSR2, until it sets a handler: some sites send them to every
-                          // process
-  std::string folder;     // made for the worker
+  StopBy stop_by;
+  std::string checkpoints;  // a glob; no signal cuts the writing of a file that it matches
+  bool expands_segments;    // of PyTorch's allocator, on top of the node's own settings for it
+  bool watch_memory;        // report it often enough to enforce a limit
+  bool ignores_warnings;    // SIGUSR1 and SIGUSR2, until it sets a handler: some sites send them to every
+                            // process
+  std::string folder;       // made for the worker
   std::array<Route, 2> routes;
   std::string run_folder;
   double grace;        // seconds to save in, if Slurm ends the job and the coordinator with it
   std::string on_end;  // and the user's command for that case
   std::int64_t hook_timeout;
-  REBATCH_MESSAGE(Start, argv, environment, log, has_channel, watch_memory, ignores_warnings, folder, routes,
-                  run_folder, grace, on_end, hook_timeout)
+  REBATCH_MESSAGE(Start, argv, environment, log, stop_by, checkpoints, expands_segments, watch_memory,
+                  ignores_warnings, folder, routes, run_folder, grace, on_end, hook_timeout)
 };
 
 // Answered with a Port that is free on the agent's node.
@@ -114,10 +131,12 @@ struct SurveyGpus {
   REBATCH_MESSAGE(SurveyGpus, seconds)
 };
 
-// To the worker's process group. The other descendants die when the worker has.
+// To the worker's process group, but only SIGKILL to its data loaders. The other descendants die when the
+// worker has.
 struct Kill {
   int signal;
-  REBATCH_MESSAGE(Kill, signal)
+  double patience = 0;  // seconds for which it may wait for a checkpoint that is being written
+  REBATCH_MESSAGE(Kill, signal, patience)
 };
 
 // Remove these folders of snapshots.

@@ -8,6 +8,8 @@
 #include <csignal>
 #include <thread>
 
+#include "common/clock.h"
+#include "common/environment.h"
 #include "common/error.h"
 #include "common/job/protocol.h"
 #include "launcher/system/process.h"
@@ -38,12 +40,22 @@ std::string last_line_of(std::string_view output) {
   return std::string(output.substr(output.find_last_of("\r\n") + 1));
 }
 
+// The plugin keeps its cap in the same variable, and PyTorch reads only the first of the two that is set.
+void expand_segments(Command& command) {
+  const char* name = env_text(kAllocatorVariables[0]) || !env_text(kAllocatorVariables[1])
+                         ? kAllocatorVariables[0]
+                         : kAllocatorVariables[1];
+  const auto settings = env_text(name);
+  command.set[name] = (settings ? *settings + "," : "") + "expandable_segments:True";
+}
+
 }  // namespace
 
 Worker::Worker(const Start& start, warm::Standby& standby)
     : standby_(standby),
       outlets_{{{start.routes[0], STDOUT_FILENO}, {start.routes[1], STDERR_FILENO}}},
       log_(open_log(start.log)),
+      saves_(start.checkpoints),
       watch_memory_(start.watch_memory) {
   std::error_code ignored;
   fs::create_directories(start.folder, ignored);
@@ -52,7 +64,8 @@ Worker::Worker(const Start& start, warm::Standby& standby)
   Pipe output;
   Pipe error;
   Fd worker_end;
-  if (start.has_channel) {
+  if (start.expands_segments) expand_segments(command);
+  if (start.stop_by == StopBy::kMessage) {
     std::array<int, 2> ends{};
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
       throw_errno("cannot make a socket");
@@ -102,6 +115,7 @@ std::size_t Worker::pass_output(std::size_t stream) {
 void Worker::keep(std::string_view output) {
   if (log_) write_all(log_.get(), output);
   printed_ += std::ssize(output);
+  if (!output.empty()) last_output_ = Clock::now();
   tail_.append(output);
   if (tail_.size() > 4 * kTailBytes) tail_.erase(0, tail_.size() - kTailBytes);
 }
@@ -122,15 +136,65 @@ bool Worker::read_channel(std::string& lines) {
 
 void Worker::tell(std::string_view line) { write_all(channel_.get(), line); }
 
-void Worker::kill(int signal) {
+std::vector<pid_t> Worker::own_group() const {
+  std::vector<pid_t> group = descendants();
+  std::erase_if(group, [&](pid_t process) { return getpgid(process) != pid_; });
+  return group;
+}
+
+void Worker::kill(const Kill& order) {
   siginfo_t ended{};
   waitid(P_PID, pid_, &ended, WEXITED | WNOHANG | WNOWAIT);
   ordered_ = ordered_ || ended.si_pid == 0;
-  ::kill(-pid_, signal);
+  held_signal_ = order.signal;
+  const std::chrono::duration<double> patience(saves_.knows_checkpoints() ? order.patience : 0);
+  hold_until_ = Clock::now() + std::chrono::duration_cast<Clock::duration>(patience);
+  next_word_ = {};
+  if (patience.count() <= 0) send_signal(std::exchange(held_signal_, 0));
+}
+
+std::optional<Saving> Worker::retry_kill() {
+  if (held_signal_ == 0) return std::nullopt;
+  const auto saving = [&] {
+    return Clock::now() < hold_until_ ? saves_.file_under_way(descendants()) : std::nullopt;
+  };
+  auto file = saving();
+  if (!file) {
+    // The group stands still from the last look until the signal, so that no save begins in between.
+    ::kill(-pid_, SIGSTOP);
+    if (file = saving(); !file) send_signal(std::exchange(held_signal_, 0));
+    ::kill(-pid_, SIGCONT);
+  }
+  if (!file || Clock::now() < next_word_) return std::nullopt;
+  next_word_ = Clock::now() + 1s;
+  return Saving{*file};
+}
+
+// A script that saves on a signal first ends its step, and fails at that if its loaders have died.
+void Worker::send_signal(int signal) {
+  sent_signal_ = signal;
+  const std::vector<pid_t> group = signal == SIGKILL ? std::vector<pid_t>() : own_group();
+  if (std::none_of(group.begin(), group.end(), is_data_loader)) return void(::kill(-pid_, signal));
+  for (const pid_t process : group) {
+    if (!is_data_loader(process)) ::kill(process, signal);
+  }
+}
+
+// A shell round the script dies of the signal at once, while the script still saves.
+bool Worker::waits_for_wrapped_script() const {
+  if (sent_signal_ == SIGKILL || !WIFSIGNALED(*wait_status_) || WTERMSIG(*wait_status_) != sent_signal_)
+    return false;
+  const std::vector<pid_t> group = own_group();
+  return std::any_of(group.begin(), group.end(), [&](pid_t process) {
+    return handles_signal(process, sent_signal_) && !is_data_loader(process);
+  });
 }
 
 std::chrono::milliseconds Worker::until_sample() const {
-  return std::max(0ms, std::chrono::ceil<std::chrono::milliseconds>(next_sample_ - Clock::now()));
+  const auto wait = std::max(0ms, std::chrono::ceil<std::chrono::milliseconds>(next_sample_ - Clock::now()));
+  if (held_signal_ == 0) return wait;
+  const bool has_looked = next_word_ != Clock::time_point();
+  return has_looked ? std::min(wait, 20ms) : 0ms;
 }
 
 std::optional<Usage> Worker::sample() {
@@ -153,17 +217,18 @@ std::optional<Usage> Worker::sample() {
 
 std::optional<Exited> Worker::reap(std::string& lines) {
   int status = 0;
-  for (pid_t ended = 0; ended != pid_;) {
-    if ((ended = waitpid(-1, &status, WNOHANG)) <= 0) return std::nullopt;
+  for (pid_t ended = 0; (ended = waitpid(-1, &status, WNOHANG)) > 0;) {
+    if (ended == pid_) wait_status_ = status;
   }
+  if (!wait_status_ || waits_for_wrapped_script()) return std::nullopt;
   const std::int64_t oom_kills = cgroup_ ? cgroup_->oom_kills().value_or(0) - oom_counts_.front().second : 0;
   standby_.listen();
   end_descendants(standby_.session());
   while (pass_output(0) > 0 || pass_output(1) > 0 || read_channel(lines)) {
   }
   for (Outlet& outlet : outlets_) outlet.finish();
-  return Exited{shell_status(status), ordered_, oom_kills,
-                tail_.substr(tail_.size() - std::min(tail_.size(), kTailBytes))};
+  return Exited{shell_status(*wait_status_), ordered_, oom_kills,
+                tail_.substr(tail_.size() - std::min(tail_.size(), kTailBytes)), seconds_since(last_output_)};
 }
 
 }  // namespace rebatch::agent

@@ -8,7 +8,8 @@
 #include "common/cgroup.h"
 #include "launcher/agent/memory_gauge.h"
 #include "launcher/agent/outlet.h"
-#include "launcher/warm/standby.h"
+#include "launcher/agent/save_watch.h"
+#include "launcher/agent/standby.h"
 
 namespace rebatch::agent {
 
@@ -21,9 +22,12 @@ class Worker {
   // Passes output on, and returns the whole lines that came over the channel.
   std::string pump(const pollfd* ready);
   void tell(std::string_view line);
-  void kill(int signal);
+  // Sends the signal now, unless a checkpoint is being written. Then retry_kill() does.
+  void kill(const Kill& order);
+  // Returns word for the coordinator, now and then, while the signal is still held back.
+  std::optional<Saving> retry_kill();
 
-  // How long until sample() has work.
+  // How long until sample() or retry_kill() has work.
   std::chrono::milliseconds until_sample() const;
   std::optional<Usage> sample();
 
@@ -33,6 +37,9 @@ class Worker {
  private:
   using Clock = std::chrono::steady_clock;
 
+  std::vector<pid_t> own_group() const;
+  void send_signal(int signal);
+  bool waits_for_wrapped_script() const;
   std::size_t pass_output(std::size_t stream);
   void let_output_gather(std::size_t stream);
   bool read_channel(std::string& lines);
@@ -48,7 +55,15 @@ class Worker {
   std::string partial_message_;
   std::string tail_;
   Bytes printed_ = 0;
+  Clock::time_point last_output_ = Clock::now();
+
   bool ordered_ = false;
+  SaveWatch saves_;
+  int held_signal_ = 0;
+  Clock::time_point hold_until_;
+  Clock::time_point next_word_;
+  int sent_signal_ = 0;
+  std::optional<int> wait_status_;
 
   bool watch_memory_;
   MemoryGauge gauge_;

@@ -11,7 +11,7 @@
 #include "common/words.h"
 #include "launcher/agent/node.h"
 #include "launcher/doctor/facts.h"
-#include "launcher/run/trainer_workload.h"
+#include "launcher/workload/trainer_workload.h"
 
 namespace rebatch::doctor {
 namespace {

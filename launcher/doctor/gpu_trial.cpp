@@ -8,9 +8,9 @@
 #include "common/job/gpu_trial.h"
 #include "common/json_record.h"
 #include "common/words.h"
-#include "launcher/run/trainer_workload.h"
 #include "launcher/step/hub.h"
 #include "launcher/step/layout.h"
+#include "launcher/workload/trainer_workload.h"
 
 namespace rebatch::doctor {
 namespace {

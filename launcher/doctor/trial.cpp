@@ -47,17 +47,17 @@ std::optional<std::string> try_step(const Allocation& allocation, const Layout& 
   Step step(hub, layout, allocation, needs_mpi);
   step.mute(true);
   const auto start = std::chrono::steady_clock::now();
-  while (!step.is_seated() && !step.poll() && seconds_since(start) < kSecondsToCallIn) {
+  while (!step.has_all_agents() && !step.poll() && seconds_since(start) < kSecondsToCallIn) {
     const Event event = hub.next(std::chrono::milliseconds(100));
     if (const auto* output = std::get_if<StepOutput>(&event)) step.take_output(output->bytes);
     if (const auto* signal = std::get_if<Signal>(&event); signal != nullptr && signal->number != SIGCHLD)
       break;
     const auto* from = std::get_if<FromAgent>(&event);
     if (const auto hello = from != nullptr ? decode<agent::Hello>(from->message) : std::nullopt)
-      step.seat(*hello);
+      step.add_agent(*hello);
   }
   step.end();
-  if (step.is_seated()) return std::nullopt;
+  if (step.has_all_agents()) return std::nullopt;
   const std::string said = trimmed(step.take_evidence());
   return said.empty() ? "no answer came" : said;
 } catch (const UserError& error) {

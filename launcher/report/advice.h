@@ -1,7 +1,7 @@
 // What to ask for the next time that the same job is run.
 #pragma once
 
-#include "launcher/job/history.h"
+#include "launcher/run_folder/history.h"
 
 namespace rebatch {
 

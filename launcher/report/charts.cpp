@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "launcher/report/axis.h"
-#include "launcher/report/text.h"
+#include "launcher/system/text.h"
 
 namespace rebatch {
 namespace {

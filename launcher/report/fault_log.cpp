@@ -5,29 +5,28 @@
 
 namespace rebatch {
 
-void FaultLog::take(const RunEvent& event, double now) {
-  const std::string_view kind = event.kind();
+void FaultLog::take(const event::Record& record, double now) {
   if (goal_) faults_.back().lost_until = now;
-  if (kind == "attempt") {
+  if (record.as<event::Attempt>() != nullptr) {
     begin_attempt(now);
-  } else if (kind == "ready") {
-    reach(0, *event.count("at_step"), now);
-  } else if (kind == "usage") {
-    const Place printed{event.count("epoch").value_or(0), event.count("at_step").value_or(-1)};
+  } else if (const auto* ready = record.as<event::Ready>()) {
+    reach(0, ready->at_step, now);
+  } else if (const auto* usage = record.as<event::Usage>()) {
+    const Place printed{usage->epoch.value_or(0), usage->at_step.value_or(-1)};
     const bool is_new = printed != place_ || place_reached_ < attempt_began_;
-    if (printed.second >= 0 && is_new) reach(printed.first, printed.second, now);
-  } else if (kind == "resize" && !event.text("cause").empty()) {
+    if (usage->at_step && is_new) reach(printed.first, printed.second, now);
+  } else if (const auto* resize = record.as<event::Resize>(); resize != nullptr && resize->cause) {
     const bool was_behind = goal_.has_value();
-    add(event.text("cause"), event.text("text"), "", now);
+    add(*resize->cause, resize->text, "", now);
     if (!was_behind) goal_.reset();
-  } else if (kind == "death") {
+  } else if (const auto* death = record.as<event::Death>()) {
     attempt_lives_ = false;
-    add(event.text("cause"), event.text("text"), event.text("output"), now);
-  } else if (kind == "launch" && std::exchange(attempt_lives_, false)) {
+    add(death->cause, death->text, death->output, now);
+  } else if (record.as<event::Launch>() != nullptr && std::exchange(attempt_lives_, false)) {
     add("killed", "the launcher itself was killed, or its node went down", "", now);
-  } else if (kind == "end") {
+  } else if (const auto* end = record.as<event::End>()) {
     attempt_lives_ = false;
-    if (event.text("state") == "finished") goal_.reset();
+    if (end->state == "finished") goal_.reset();
   }
 }
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <utility>
 
-#include "launcher/job/run_event.h"
+#include "launcher/run_folder/events.h"
 
 namespace rebatch {
 
@@ -27,7 +27,7 @@ struct Fault {
 // Finds a run's faults in its events, and what each cost. Times are those of the Timeline.
 class FaultLog {
  public:
-  void take(const RunEvent& event, double now);
+  void take(const event::Record& record, double now);
   // The quick way to take a step.
   void reach(std::int64_t epoch, std::int64_t step, double now);
 

@@ -7,8 +7,8 @@
 
 #include "common/cause.h"
 #include "common/error.h"
-#include "launcher/job/logs.h"
-#include "launcher/report/console.h"
+#include "launcher/run_folder/logs.h"
+#include "launcher/system/console.h"
 
 namespace rebatch {
 namespace {

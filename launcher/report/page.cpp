@@ -3,17 +3,17 @@
 #include <fmt/ranges.h>
 
 #include "common/error.h"
-#include "launcher/job/tensorboard.h"
 #include "launcher/report/charts.h"
 #include "launcher/report/samples.h"
 #include "launcher/report/status_text.h"
-#include "launcher/report/text.h"
+#include "launcher/run_folder/tensorboard.h"
+#include "launcher/system/text.h"
 
 namespace rebatch {
 namespace {
 
 constexpr std::string_view kStyle =
-#include "page.css.inc"
+#include "report/page.css.inc"
     ;
 
 // Every text from outside goes through html_text(). The policy is a second fence.
@@ -180,7 +180,7 @@ void write_report(const fs::path& folder, const fs::path& target) {
   Timeline timeline;
   SlurmQueue queue;
   const RunStatus status =
-      StatusReader(folder, [&](const RunEvent& event) { timeline.take(event); }).read(queue);
+      StatusReader(folder, [&](const event::Record& record) { timeline.take(record); }).read(queue);
   try {
     replace_file(target, render_page(status, timeline), Sync::kNo);
   } catch (const std::system_error& error) {

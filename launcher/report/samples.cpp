@@ -8,7 +8,7 @@
 
 #include "common/environment.h"
 #include "common/size.h"
-#include "launcher/report/text.h"
+#include "launcher/system/text.h"
 
 namespace rebatch {
 namespace {

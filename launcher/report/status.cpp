@@ -4,7 +4,7 @@
 
 #include "common/error.h"
 #include "common/job/lease.h"
-#include "launcher/job/submission.h"
+#include "launcher/run_folder/submission.h"
 
 namespace rebatch {
 namespace {
@@ -94,9 +94,9 @@ RunStatus StatusReader::read(SlurmQueue& queue) {
     events_.rewind();
     history_ = {};
   }
-  events_.read([&](const RunEvent& event) {
-    history_.apply(event);
-    if (also_) also_(event);
+  events_.read([&](const event::Record& record) {
+    history_.apply(record);
+    if (also_) also_(record);
   });
   const std::string submitted = submitted_job(folder_);
   if (history_.run_id.empty() && history_.attempts.empty() && submitted.empty() && !held) {

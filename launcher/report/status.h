@@ -1,7 +1,7 @@
 #pragma once
 
-#include "launcher/job/history.h"
 #include "launcher/report/queue.h"
+#include "launcher/run_folder/history.h"
 
 namespace rebatch {
 

@@ -2,7 +2,7 @@
 
 #include <fmt/ranges.h>
 
-#include "launcher/report/text.h"
+#include "launcher/system/text.h"
 
 namespace rebatch {
 namespace {

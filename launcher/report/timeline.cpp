@@ -17,81 +17,76 @@ bool add_memory(Timeline::Memory& memory, MemoryUse& peak, double now, std::opti
 
 }  // namespace
 
-void Timeline::take(const RunEvent& event) {
-  const std::string_view kind = event.kind();
-  if (kind == "snapshot") return;
-  advance_clock(event);
-  if (kind == "step") return take_step(event);
+void Timeline::take(const event::Record& record) {
+  if (record.as<event::Snapshot>() != nullptr) return;
+  advance_clock(record);
+  if (const auto* step = record.as<event::Step>()) return take_step(*step);
 
-  faults.take(event, now);
-  if (kind == "usage") {
-    take_usage(event);
-  } else if (kind == "attempt") {
-    take_attempt(event);
-  } else if (kind == "ready") {
+  faults.take(record, now);
+  if (const auto* usage = record.as<event::Usage>()) {
+    take_usage(*usage);
+  } else if (const auto* attempt = record.as<event::Attempt>()) {
+    take_attempt(*attempt);
+  } else if (const auto* ready = record.as<event::Ready>()) {
     note_standstill();
-    setup = event.text("setup");
-    need.on_gpu = !setup.starts_with("CPU");
-  } else if (kind == "resize") {
-    need.micro_batch = *event.count("micro_batch");
+    setup = ready->setup;
+    need.on_gpu = ready->on_gpu();
+  } else if (const auto* resize = record.as<event::Resize>()) {
+    need.micro_batch = resize->micro_batch;
     micro_batch.add(now, static_cast<double>(need.micro_batch));
     forget_peaks();
     usage_spans_resize_ = true;
-    if (event.text("cause").empty()) take_note(event.text("text"));
-  } else if (kind == "validation") {
-    if (const auto value = event.number("valid_loss")) valid_loss.add(now, *value);
-  } else if (kind == "death") {
+    if (!resize->cause) take_note(resize->text);
+  } else if (const auto* validation = record.as<event::Validation>()) {
+    if (validation->valid_loss) valid_loss.add(now, *validation->valid_loss);
+  } else if (const auto* death = record.as<event::Death>()) {
     note_standstill();
-    if (const auto cause = parse_cause(event.text("cause")); cause && is_oom(*cause))
-      need.ran_out = event.text("cause");
-  } else if (kind == "launch") {
+    if (const auto cause = parse_cause(death->cause); cause && is_oom(*cause)) need.ran_out = death->cause;
+  } else if (record.as<event::Launch>() != nullptr) {
     note_standstill();
-  } else if (kind != "end") {
-    take_note(event.text("text"));
+  } else if (const auto* note = record.as<event::Note>()) {
+    take_note(note->text);
   }
 }
 
-void Timeline::advance_clock(const RunEvent& event) {
+void Timeline::advance_clock(const event::Record& record) {
   constexpr double kFarFuture = 1e11;
   constexpr std::size_t kMostRelaunches = 300;
-  const auto time = event.number("time");
+  const auto time = record.time;
   if (!(time > 0 && time < kFarFuture)) return;
   // The next launch's node may have a clock that is behind.
   const double passed = std::max(*time - unix_time_.value_or(*time), 0.0);
-  const bool relaunch = std::exchange(unix_time_, time) && event.kind() == "launch";
+  const bool relaunch = std::exchange(unix_time_, time) && record.as<event::Launch>() != nullptr;
   (relaunch ? seconds_between_launches : now) += passed;
   if (relaunch && relaunches.size() < kMostRelaunches) relaunches.push_back(now);
 }
 
-void Timeline::take_step(const RunEvent& event) {
-  const std::int64_t step = *event.count("step");
-  faults.reach(0, step, now);
-  steps.add(now, static_cast<double>(step));
-  if (const auto value = event.number("loss")) loss.add(now, *value);
-  const auto seconds = event.number("seconds");
-  if (const auto examples = event.count("examples"); examples && seconds > 0) {
-    throughput.add(now, static_cast<double>(*examples) / *seconds, *seconds);
+void Timeline::take_step(const event::Step& step) {
+  faults.reach(0, step.step, now);
+  steps.add(now, static_cast<double>(step.step));
+  if (step.loss) loss.add(now, *step.loss);
+  if (step.examples && step.seconds > 0) {
+    throughput.add(now, static_cast<double>(*step.examples) / *step.seconds, *step.seconds);
     counts_examples = true;
   }
-  if (const auto count = event.count("recomputed"); count > 0 || !recomputed.empty()) {
-    const auto passes = static_cast<double>(event.count("passes").value_or(0));
-    recomputed.add(now, 100 * static_cast<double>(count.value_or(0)) / passes, passes);
-    need.recomputed = need.recomputed || count > 0;
+  if (step.recomputed > 0 || !recomputed.empty()) {
+    const auto passes = static_cast<double>(step.passes);
+    recomputed.add(now, 100 * static_cast<double>(step.recomputed) / passes, passes);
+    need.recomputed = need.recomputed || step.recomputed > 0;
   }
-  add_memory(rank_memory, need.rank, now, event.count("memory"), event.count("memory_limit"));
+  add_memory(rank_memory, need.rank, now, step.memory, step.memory_limit);
 }
 
-void Timeline::take_usage(const RunEvent& event) {
+void Timeline::take_usage(const event::Usage& usage) {
   MemoryUse of_the_size_before;
   add_memory(host_memory, std::exchange(usage_spans_resize_, false) ? of_the_size_before : need.host, now,
-             event.count("host_memory"), event.count("host_limit"));
-  if (add_memory(rank_memory, need.rank, now, event.count("gpu_memory"), event.count("gpu_limit")))
-    need.on_gpu = true;
+             usage.host_memory, usage.host_limit);
+  if (add_memory(rank_memory, need.rank, now, usage.gpu_memory, usage.gpu_limit)) need.on_gpu = true;
 
   // A script's figures are repeated until it prints new ones.
-  const auto step = event.count("at_step");
+  const auto step = usage.at_step;
   const bool moved = step && (!printed_ || *step != printed_->step);
-  const auto value = event.number("loss");
+  const auto value = usage.loss;
   if (value && (std::exchange(printed_loss_, value) != value || moved)) loss.add(now, *value);
   if (!moved) return;
   steps.add(now, static_cast<double>(*step));
@@ -103,12 +98,11 @@ void Timeline::take_usage(const RunEvent& event) {
   printed_ = {now, *step};
 }
 
-void Timeline::take_attempt(const RunEvent& event) {
-  const std::int64_t micro = *event.count("micro_batch");
-  const std::int64_t world = *event.count("world_size");
-  const std::int64_t nodes = std::max<std::int64_t>(event.length("nodes"), 1);
-  if (micro_batch.empty())
-    first_sizes = {micro, micro, *event.count("eval_batch"), event.count("workers").value_or(0)};
+void Timeline::take_attempt(const event::Attempt& attempt) {
+  const std::int64_t micro = attempt.sizes.micro;
+  const std::int64_t world = attempt.world_size;
+  const std::int64_t nodes = std::max<std::int64_t>(std::ssize(attempt.nodes), 1);
+  if (micro_batch.empty()) first_sizes = {micro, micro, attempt.sizes.eval, attempt.sizes.workers};
   if (micro != need.micro_batch || world != need.world_size || !need.ran_out.empty()) forget_peaks();
   need.micro_batch = micro;
   need.world_size = world;

@@ -18,7 +18,7 @@ struct Timeline {
     Series limit;
   };
 
-  void take(const RunEvent& event);
+  void take(const event::Record& record);
 
   double now = 0;
   double seconds_between_launches = 0;
@@ -46,10 +46,10 @@ struct Timeline {
     std::int64_t step;
   };
 
-  void advance_clock(const RunEvent& event);
-  void take_step(const RunEvent& event);
-  void take_usage(const RunEvent& event);
-  void take_attempt(const RunEvent& event);
+  void advance_clock(const event::Record& record);
+  void take_step(const event::Step& step);
+  void take_usage(const event::Usage& usage);
+  void take_attempt(const event::Attempt& attempt);
   void take_note(std::string_view text);
   void note_standstill();
   void forget_peaks();

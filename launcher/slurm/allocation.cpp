@@ -153,7 +153,7 @@ std::vector<std::string> Allocation::unresponsive(const std::vector<std::string>
   return dead;
 }
 
-void Allocation::free_steps(Command& starter) const {
+void Allocation::clear_job_request(Command& starter) const {
   // From 24.11 one OOM kill may otherwise end the whole step.
   starter.set.insert({{"SLURM_OOM_KILL_STEP", "0"}, {"SLURM_EXPORT_ENV", "ALL"}});
   starter.unset.insert(
@@ -174,7 +174,7 @@ Command Allocation::srun(const std::vector<std::string>& nodes,
   const auto add = [&](const std::vector<std::string>& options) {
     command.argv.insert(command.argv.end(), options.begin(), options.end());
   };
-  free_steps(command);
+  clear_job_request(command);
   // The job's own request, which would contradict the step's.
   command.unset.insert(command.unset.end(),
                        {"SLURM_GPUS", "SLURM_GPUS_PER_NODE", "SLURM_GPUS_PER_SOCKET", "SLURM_GRES",

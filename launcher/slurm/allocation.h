@@ -43,7 +43,7 @@ class Allocation {
 
   // Takes from the environment of srun, or of a program that calls it, what would keep a step from starting
   // any number of tasks on all of the job's resources.
-  void free_steps(Command& starter) const;
+  void clear_job_request(Command& starter) const;
   // A step with `tasks[i]` tasks on `nodes[i]`, numbered in that order, and with the job's GPUs there.
   Command srun(const std::vector<std::string>& nodes, const std::vector<std::int64_t>& tasks) const;
   // A step of one task.

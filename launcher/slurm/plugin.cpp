@@ -7,8 +7,8 @@
 #include <sstream>
 
 #include "common/environment.h"
-#include "launcher/report/console.h"
 #include "launcher/slurm/requeue.h"
+#include "launcher/system/console.h"
 
 namespace rebatch {
 

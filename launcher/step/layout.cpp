@@ -77,7 +77,7 @@ Layout Layout::without(const std::vector<std::string>& lost) const {
     if (std::find(lost.begin(), lost.end(), nodes[node]) != lost.end()) counts[node] = 0;
   }
   Layout rest(nodes, counts);
-  rest.guests = guests;
+  rest.followers = followers;
   return rest;
 }
 

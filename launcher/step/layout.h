@@ -16,7 +16,7 @@ struct Invitation {
 };
 
 // The nodes after the first, when something else has started a process on each that can start its agents.
-struct Guests {
+struct Followers {
   std::function<void(const Invitation&)> invite;
   double patience;  // seconds
 };
@@ -30,7 +30,7 @@ struct Layout {
 
   std::vector<std::string> nodes;
   std::vector<std::int64_t> ranks;  // on each of them
-  std::optional<Guests> guests;
+  std::optional<Followers> followers;
 
   std::int64_t world() const;
   std::int64_t most_ranks_on_a_node() const;

@@ -28,12 +28,12 @@ Command mpirun_for(const Layout& layout, const std::optional<Allocation>& alloca
   constexpr const char* kExports = "OMPI_MCA_mca_base_env_list";
   if (const char* exports = std::getenv(kExports)) {
     const std::string separator = env_text("OMPI_MCA_mca_base_env_list_delimiter").value_or(";");
-    command.set[kExports] = agent::kSecretVariable + (*exports == '\0' ? "" : separator + exports);
+    command.set[kExports] = kSecretVariable + (*exports == '\0' ? "" : separator + exports);
   } else {
-    command.argv.insert(command.argv.end(), {"-x", agent::kSecretVariable});
+    command.argv.insert(command.argv.end(), {"-x", kSecretVariable});
   }
   if (allocation) {
-    allocation->free_steps(command);
+    allocation->clear_job_request(command);
     const std::int64_t per_node = layout.most_ranks_on_a_node();
     const std::string slots = fmt::format(":{}", per_node);
     command.argv.insert(command.argv.end(),
@@ -74,7 +74,7 @@ pid_t spawn_agent(Command command, const Invitation& invitation, const char* ran
                   const std::string& rank, SpawnOptions options) {
   command.argv.insert(command.argv.end(), {own_program(), "agent", invitation.host,
                                            std::to_string(invitation.port), rank_option, rank});
-  command.set[agent::kSecretVariable] = invitation.secret;
+  command.set[kSecretVariable] = invitation.secret;
   command.set[kLauncherVariable] = "1";
   const Fd nothing = open_file("/dev/null", O_RDONLY);
   options.input = nothing.get();
@@ -93,7 +93,7 @@ std::vector<pid_t> fork_agents(const Invitation& invitation, Slice ranks, int de
 }
 
 Step::Step(Hub& hub, const Layout& layout, const std::optional<Allocation>& allocation, bool needs_mpi)
-    : hub_(hub), layout_(layout), seats_(layout.world()) {
+    : hub_(hub), layout_(layout), places_(layout.world()) {
   adopt_orphans();
   Invitation invitation{hub.host(), hub.port(), hub.open(layout.world())};
   if (needs_mpi && !(allocation && allocation->has_pmix())) {
@@ -104,7 +104,7 @@ Step::Step(Hub& hub, const Layout& layout, const std::optional<Allocation>& allo
     srun.argv.emplace_back(needs_mpi ? "--mpi=pmix" : "--mpi=none");
     start_through(srun, invitation, "SLURM_PROCID", needs_mpi);
   } else {
-    if (layout.guests) layout.guests->invite(invitation);
+    if (layout.followers) layout.followers->invite(invitation);
     invitation.host = "127.0.0.1";
     // An agent ends by itself when the connection closes, if only it is awake.
     processes_ = fork_agents(invitation, layout.ranks_of(0), SIGCONT);
@@ -120,12 +120,12 @@ void Step::start_through(Command starter, const Invitation& invitation, const ch
   hub_.watch_output(std::move(errors.read));
 }
 
-void Step::check_guests() const {
-  if (!layout_.guests || is_seated() || seconds_since(start_) < layout_.guests->patience) return;
-  const auto empty =
-      std::find_if(seats_.begin(), seats_.end(), [](const Seat& seat) { return seat.agent.host.empty(); });
+void Step::check_followers() const {
+  if (!layout_.followers || has_all_agents() || seconds_since(start_) < layout_.followers->patience) return;
+  const auto empty = std::find_if(places_.begin(), places_.end(),
+                                  [](const RankPlace& place) { return place.agent.host.empty(); });
   throw UserError("{} did not join within {} s; see its own output, or allow more time with --rdzv-conf",
-                  layout_.node_of(empty - seats_.begin()), layout_.guests->patience);
+                  layout_.node_of(empty - places_.begin()), layout_.followers->patience);
 }
 
 Step::~Step() {
@@ -136,20 +136,20 @@ Step::~Step() {
   }
 }
 
-bool Step::seat(agent::Hello hello) {
-  seats_[hello.rank].agent = std::move(hello);
-  if (++seated_ < std::ssize(seats_)) return false;
-  std::map<std::string, Seat> hosts;
-  // Guests may stand for several nodes on one machine.
-  const auto node_of = [&](const Seat& seat) {
-    return layout_.guests ? layout_.node_of(seat.agent.rank) : seat.agent.host;
+bool Step::add_agent(agent::Hello hello) {
+  places_[hello.rank].agent = std::move(hello);
+  if (++joined_ < std::ssize(places_)) return false;
+  std::map<std::string, RankPlace> hosts;
+  // Followers may stand for several nodes on one machine.
+  const auto node_of = [&](const RankPlace& place) {
+    return layout_.followers ? layout_.node_of(place.agent.rank) : place.agent.host;
   };
-  for (Seat& seat : seats_) {
-    Seat& host = hosts.try_emplace(node_of(seat), Seat{.node = std::ssize(hosts)}).first->second;
-    seat.node = host.node;
-    seat.local_rank = host.local_world++;
+  for (RankPlace& place : places_) {
+    RankPlace& host = hosts.try_emplace(node_of(place), RankPlace{.node = std::ssize(hosts)}).first->second;
+    place.node = host.node;
+    place.local_rank = host.local_world++;
   }
-  for (Seat& seat : seats_) seat.local_world = hosts[node_of(seat)].local_world;
+  for (RankPlace& place : places_) place.local_world = hosts[node_of(place)].local_world;
   return true;
 }
 

@@ -8,7 +8,7 @@
 namespace rebatch {
 
 // One rank's place, known once all agents have called in.
-struct Seat {
+struct RankPlace {
   agent::Hello agent;
   std::int64_t node = 0;
   std::int64_t local_rank = 0;
@@ -27,12 +27,12 @@ class Step {
   ~Step();
 
   // Returns true for the last of them.
-  bool seat(agent::Hello hello);
-  bool is_seated() const { return seated_ == std::ssize(seats_); }
-  bool has_guests() const { return layout_.guests.has_value(); }
-  // Throws UserError once guests have been too long in coming.
-  void check_guests() const;
-  const std::vector<Seat>& seats() const { return seats_; }
+  bool add_agent(agent::Hello hello);
+  bool has_all_agents() const { return joined_ == std::ssize(places_); }
+  bool has_followers() const { return layout_.followers.has_value(); }
+  // Throws UserError once followers have been too long in coming.
+  void check_followers() const;
+  const std::vector<RankPlace>& places() const { return places_; }
 
   // The status of srun, mpirun or a forked agent, once one has ended.
   std::optional<int> poll();
@@ -53,8 +53,8 @@ class Step {
   Hub& hub_;
   Layout layout_;
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
-  std::vector<Seat> seats_;
-  std::int64_t seated_ = 0;
+  std::vector<RankPlace> places_;
+  std::int64_t joined_ = 0;
   std::vector<pid_t> processes_;
   std::optional<int> status_;
   std::string output_;

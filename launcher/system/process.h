@@ -12,6 +12,9 @@
 
 namespace rebatch {
 
+// The run's secret. It is in the environment, which only the owner can read, and on no command line.
+inline constexpr const char* kSecretVariable = "REBATCH_SECRET";
+
 // A program and its arguments. No shell sees them.
 struct Command {
   std::vector<std::string> argv;

@@ -1,5 +1,6 @@
 #include "launcher/system/process_tree.h"
 
+#include <fcntl.h>
 #include <fmt/format.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -27,6 +28,12 @@ MemoryHeld add_up_memory(const std::vector<pid_t>& processes, const char* file, 
     held = {held.total + kibibytes * kKiB, std::max(held.largest, kibibytes * kKiB)};
   }
   return held;
+}
+
+// The number after `key` in a file of /proc; 0 if it is not there.
+std::uint64_t number_after(const std::string& text, const std::string& key, int base) {
+  const auto at = text.find(key);
+  return at == std::string::npos ? 0 : std::strtoull(text.c_str() + at + key.size(), nullptr, base);
 }
 
 }  // namespace
@@ -68,6 +75,31 @@ void end_descendants(pid_t spared_session) {
     for (const pid_t process : left) kill(process, SIGKILL);
     std::this_thread::sleep_for(std::chrono::milliseconds(2));
   }
+}
+
+bool is_data_loader(pid_t process) {
+  return read_file(fmt::format("/proc/{}/comm", process)) == "pt_data_worker\n";
+}
+
+bool handles_signal(pid_t process, int signal) {
+  const std::string status = read_file(fmt::format("/proc/{}/status", process)).value_or("");
+  return status.find("\nState:\tZ") == std::string::npos &&
+         (number_after(status, "\nSigCgt:", 16) >> (signal - 1) & 1) != 0;
+}
+
+std::vector<fs::path> files_being_written(pid_t process) {
+  std::vector<fs::path> files;
+  std::error_code gone;
+  for (fs::directory_iterator entry(fmt::format("/proc/{}/fd", process), gone);
+       entry != fs::directory_iterator(); entry.increment(gone)) {
+    const std::string number = entry->path().filename();
+    const fs::path file = fs::read_symlink(*entry, gone);
+    if (number == "1" || number == "2" || !file.is_absolute() || !entry->is_regular_file(gone)) continue;
+    const std::string info = read_file(fmt::format("/proc/{}/fdinfo/{}", process, number)).value_or("");
+    const std::uint64_t flags = number_after(info, "\nflags:", 8);
+    if ((flags & O_ACCMODE) != O_RDONLY && (flags & O_APPEND) == 0) files.push_back(file);
+  }
+  return files;
 }
 
 MemoryHeld memory_held(const std::vector<pid_t>& processes) {

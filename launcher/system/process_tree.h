@@ -5,6 +5,7 @@
 
 #include <vector>
 
+#include "common/files.h"
 #include "common/size.h"
 
 namespace rebatch {
@@ -20,6 +21,13 @@ void end_descendants(pid_t spared_session = 0);
 
 // Exempts the session of this child from every later end_descendants().
 void spare_session(pid_t session);
+
+// By the name that PyTorch gives its workers.
+bool is_data_loader(pid_t process);
+// Whether it lives, and has a handler for the signal.
+bool handles_signal(pid_t process, int signal);
+// The files that it has open for writing, other than for appending or as its standard output and error.
+std::vector<fs::path> files_being_written(pid_t process);
 
 struct MemoryHeld {
   Bytes total = 0;

@@ -4,8 +4,8 @@
 
 #include "common/environment.h"
 #include "common/error.h"
-#include "launcher/run/coordinator.h"
-#include "launcher/torchrun/guest.h"
+#include "launcher/coordinator/coordinator.h"
+#include "launcher/torchrun/follower.h"
 #include "launcher/torchrun/workload.h"
 
 namespace rebatch::torchrun {
@@ -44,7 +44,7 @@ class TemporaryFolder {
   fs::path path_;
 };
 
-int lead(Options& options, const std::optional<Guests>& guests) {
+int lead(Options& options, const std::optional<Followers>& followers) {
   const TemporaryFolder temporary;
   options.job.dir = options.keeps_run ? fs::absolute(options.job.dir) : temporary.run_folder();
   const fs::path parent = options.logs.folder.empty() ? temporary.path() : fs::path(options.logs.folder);
@@ -53,7 +53,7 @@ int lead(Options& options, const std::optional<Guests>& guests) {
   std::vector<std::string> nodes{host_name()};
   for (std::int64_t node = 1; node < options.nodes; ++node) nodes.push_back(fmt::format("node {}", node));
   Layout layout(nodes, options.nodes * options.ranks_per_node);
-  layout.guests = guests;
+  layout.followers = followers;
   // Like torchrun, this keeps to the node that it was started on, and leaves requeueing to the batch script.
   return coordinate(options.job, workload, std::nullopt, std::move(layout)) == 0 ? 0 : kFailedStatus;
 }
@@ -62,17 +62,17 @@ int lead(Options& options, const std::optional<Guests>& guests) {
 
 int run_node(Options options) {
   if (options.nodes == 1) return lead(options, std::nullopt);
-  const NoticeBoard board(options);
-  if (options.meeting.node > 0) return follow(options, board);
+  const MeetingFile meeting_file(options);
+  if (options.meeting.node > 0) return follow(options, meeting_file);
 
-  Notice notice{random_token(8), board.terms()};
+  Notice notice{random_token(8), meeting_file.terms()};
   const auto invite = [&](const Invitation& invitation) {
     notice.invitation = {options.address.value_or(invitation.host), invitation.port, invitation.secret};
-    board.post(notice);
+    meeting_file.post(notice);
   };
-  notice.status = lead(options, Guests{invite, options.meeting.patience});
+  notice.status = lead(options, Followers{invite, options.meeting.patience});
   notice.invitation = {};
-  board.post(notice);
+  meeting_file.post(notice);
   return notice.status;
 }
 

@@ -4,7 +4,7 @@
 #include <set>
 
 #include "common/words.h"
-#include "launcher/script/options.h"
+#include "launcher/workload/script_options.h"
 
 namespace rebatch::torchrun {
 

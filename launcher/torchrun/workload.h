@@ -1,7 +1,7 @@
 #pragma once
 
-#include "launcher/script/script_workload.h"
 #include "launcher/torchrun/options.h"
+#include "launcher/workload/script_workload.h"
 
 namespace rebatch::torchrun {
 
@@ -11,14 +11,18 @@ class TorchrunWorkload : public ScriptWorkload {
   // `options` must outlive this. `logs` is the first node's folder; empty if there are to be no files.
   TorchrunWorkload(const Options& options, fs::path logs);
 
-  std::optional<Json> prepare(agent::Start& start, const AttemptPlan& plan, const Seat& seat,
+  std::optional<Json> prepare(agent::Start& start, const AttemptPlan& plan, const RankPlace& place,
                               const History& history) override;
-  std::optional<SignalRules> signal_rules() const override { return SignalRules{torchrun_.signals}; }
-  Decision decide(const Situation& situation) override;
+  // torchrun runs its script whenever it is called.
+  bool is_finished(const History& history) const override;
+  StopRules stop_rules() const override;
+  void describe(FailedAttempt& attempt, const AttemptEvidence& evidence,
+                const History& history) const override;
+  std::vector<std::string> carry_out(const FailedAttempt& attempt, const AttemptEvidence& evidence) override;
 
  private:
-  void hand_on_error_file(const Situation& situation) const;
-  void route_output(agent::Start& start, const Seat& seat, const fs::path& folder) const;
+  void hand_on_error_file(const Death& death, const AttemptEvidence& evidence) const;
+  void route_output(agent::Start& start, const RankPlace& place, const fs::path& folder) const;
 
   const Options& torchrun_;
   fs::path logs_;

@@ -1,4 +1,4 @@
-#include "launcher/classifier/classifier.h"
+#include "launcher/cause/classifier/classifier.h"
 
 #include <fmt/format.h>
 #include <gmock/gmock.h>

@@ -1,6 +1,7 @@
 add_library(parser_laws STATIC
   laws.cpp
-  ${PROJECT_SOURCE_DIR}/launcher/torchrun/command.cpp
+  ${PROJECT_SOURCE_DIR}/launcher/cli/script_flags.cpp
+  ${PROJECT_SOURCE_DIR}/launcher/cli/torchrun.cpp
   ${PROJECT_SOURCE_DIR}/trainers/engine/storage/safetensors.cpp
 )
 find_package(CLI11 REQUIRED)

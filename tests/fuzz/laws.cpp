@@ -7,13 +7,13 @@
 #include "common/job/protocol.h"
 #include "launcher/agent/exact_text.h"
 #include "launcher/agent/node.h"
-#include "launcher/classifier/classifier.h"
-#include "launcher/diagnosis/script_output.h"
+#include "launcher/cause/classifier/classifier.h"
+#include "launcher/cause/script_output.h"
+#include "launcher/cli/torchrun.h"
 #include "launcher/doctor/findings.h"
-#include "launcher/script/placeholders.h"
 #include "launcher/slurm/batch_script.h"
 #include "launcher/slurm/requeue.h"
-#include "launcher/torchrun/command.h"
+#include "launcher/workload/placeholders.h"
 #include "tests/temporary_tree.h"
 #include "trainers/engine/storage/safetensors.h"
 
@@ -61,9 +61,9 @@ bool job_laws(const std::string& text) try {
 
 bool placeholder_laws(const std::string& text) {
   const Words command = split(text, '\n');
-  const Words filled = fill_placeholders(command, {4, 2, 8, 4, 1, 1, {"--resume"}});
+  const Words filled = fill_placeholders(command, {4, 2, 8, 4, 1, 1, {"--resume"}, "a.pt"});
   require(filled.size() == command.size(), "a word stays one word");
-  for (const auto name : {kMicroBatch, kAccumulate, kWorldBatch, kEvalBatch, kWorkers, kNodes})
+  for (const auto name : {kMicroBatch, kAccumulate, kWorldBatch, kEvalBatch, kWorkers, kRank})
     require(!has_placeholder(filled, name), "every placeholder is filled");
   require(text.find('{') != text.npos || filled == command, "other text stays");
   require(shell_line(command).find("\n#") == text.npos, "no word passes for a directive");

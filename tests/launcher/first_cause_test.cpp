@@ -1,4 +1,4 @@
-#include "launcher/diagnosis/first_cause.h"
+#include "launcher/cause/first_cause.h"
 
 #include <gtest/gtest.h>
 

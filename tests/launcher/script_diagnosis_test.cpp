@@ -3,8 +3,8 @@
 #include <random>
 
 #include "launcher/agent/exact_text.h"
-#include "launcher/diagnosis/memory_trace.h"
-#include "launcher/diagnosis/script_output.h"
+#include "launcher/cause/memory_trace.h"
+#include "launcher/cause/script_output.h"
 
 namespace rebatch {
 namespace {

@@ -4,13 +4,13 @@
 #include <fstream>
 #include <random>
 
-#include "launcher/diagnosis/script_output.h"
-#include "launcher/job/journal.h"
+#include "launcher/cause/script_output.h"
 #include "launcher/report/logs.h"
 #include "launcher/report/page.h"
 #include "launcher/report/status_text.h"
-#include "launcher/report/text.h"
 #include "launcher/report/timeline.h"
+#include "launcher/run_folder/journal.h"
+#include "launcher/system/text.h"
 #include "tests/temporary_tree.h"
 
 namespace rebatch {
@@ -71,10 +71,8 @@ struct Story {
   std::string text() const { return std::accumulate(lines.begin(), lines.end(), std::string()); }
   Timeline timeline() const {
     Timeline timeline;
-    RunEvent event;
     for (const std::string& line : lines) {
-      EXPECT_TRUE(event.parse(line)) << line;
-      timeline.take(event);
+      timeline.take(event::from_line(line).value());
     }
     return timeline;
   }
@@ -198,7 +196,7 @@ TEST(Recomputing, ShowsInStatusAndReport) {
 
 TEST(Journal, ShortensATextThatWouldMakeALineTooLong) {
   const TemporaryTree run({{"events.jsonl", Story().attempt(8).text() + std::string(3 * kMiB, '\0')}});
-  Journal(run.root()).append({{"event", "death"}, {"cause", "hang"}, {"text", std::string(2 * kMiB, '\1')}});
+  Journal(run.root()).append(event::Death{"hang", std::string(2 * kMiB, '\1')});
   EXPECT_EQ(History::read(run.root()).attempts.at(0).cause, "hang");
 }
 
@@ -230,7 +228,7 @@ class DamagedEvents : public testing::TestWithParam<int> {
     const std::string body = line.substr(0, line.size() - 1);
     switch (below(40) == 0 ? 0 : 1 + below(7)) {
       case 0:
-        return std::string(RunEvent::kLongestLine + below(2) * below(2 * kMiB), ' ') + line;
+        return std::string(kLongestEventLine + below(2) * below(2 * kMiB), ' ') + line;
       case 1:
         return body.substr(0, below(body.size())) + "\n";
       case 2:
@@ -265,7 +263,7 @@ class DamagedEvents : public testing::TestWithParam<int> {
     SlurmQueue queue("");
     const RunStatus status = StatusReader(run_.root()).read(queue);
     // To pass over steps changes nothing.
-    const RunStatus in_full = StatusReader(run_.root(), [](const RunEvent&) {}).read(queue);
+    const RunStatus in_full = StatusReader(run_.root(), [](const event::Record&) {}).read(queue);
     EXPECT_EQ(status.history.step, in_full.history.step);
     EXPECT_EQ(status.history.saved_step(), in_full.history.saved_step());
     return json_line(status_json(status)) + format_status(status, 0) + *read_file(run_.root() / "page");

@@ -63,6 +63,15 @@ def test_arguments_and_output_pass_byte_for_byte(script):
         ("--global-batch 8 -- true {micro_batch}", "--micro-batch N"),
         ("--global-batch 8 -- true {world_batch}", "no {accumulate}"),
         ("--global-batch 8 --ranks 3 -- true", "make it 9"),
+        ("--global-batch 8 -- true 8 {accumulate}", "the global batch would grow"),
+        ("--micro-batch 8 -- true {world_accumulate}", "no {micro_batch}"),
+        ("--micro-batch 8 --accumulates-itself -- true {micro_batch}", "needs --global-batch"),
+        ("-- true {global_batch}", "--global-batch B"),
+        ("-- true {checkpoint}", "--checkpoints GLOB"),
+        ("-- true {local-rank}", "did you mean {local_rank}?"),
+        ("--checkpoints x --resume-words=a --resume-flag=b -- true {resume}", "not both"),
+        ("--template absent.yaml -- true absent.yaml", "cannot be read"),
+        ("--template trainee.py -- true", "is not in the command"),
         ("--global-batch 0 -- true", "--global-batch"),
         ("-- true {micro_batch}", "--global-batch B"),
         ("-- true {eval_batch}", "--eval-batch N"),
@@ -84,6 +93,62 @@ def test_a_contradiction_is_refused_before_anything_is_written(script, line, com
     assert result.returncode == 2
     assert complaint in result.stderr
     assert not script.has("run")
+
+
+def test_without_a_placeholder_no_batch_is_claimed(script):
+    script.write(
+        'need(int(os.environ["REBATCH_MICRO_BATCH"]) * 10)', flags=("--global-batch", 16), arguments=()
+    )
+    said = script.run(*LIMITED)
+    assert "REBATCH_MICRO_BATCH=8 (was 16)" in said and "the global batch stays" not in said
+
+
+def test_the_placeholders_of_a_rank_and_of_the_world(script):
+    names = ("rank", "local_rank", "world_size", "attempt", "global_batch", "world_accumulate", "micro_batch")
+    flags = ("--ranks", 2, "--global-batch", 12, "--micro-batch", 2)
+    script.write("", flags=flags, arguments=[f"{{{name}}}" for name in names]).run()
+    assert script.starts("argv", rank=1) == [["1", "1", "2", "0", "12", "6", "2"]]
+
+
+def test_a_script_that_accumulates_itself_keeps_its_global_batch(script):
+    flags = ("--global-batch", 42, "--accumulates-itself")
+    script.write("need(args.batch * 10)", flags=flags, arguments=(*SIZES[:2], "{global_batch}"))
+    assert "the global batch stays 42" in script.run(*LIMITED)
+    assert [argv[1:] for argv in script.starts("argv")] == [["42", "42"], ["21", "42"], ["7", "42"]]
+
+
+@pytest.mark.parametrize(
+    ("words", "argument", "first", "second"),
+    [
+        ("--init_from=resume", "{resume}", [], ["--init_from=resume"]),
+        ("resume=true from={checkpoint}", "{resume}", [], ["resume=true", "from=out/1.pt"]),
+        (None, "from={checkpoint}", ["from="], ["from=out/1.pt"]),
+    ],
+)
+def test_other_words_for_resuming(script, words, argument, first, second):
+    flags = ("--checkpoints", "out/*.pt", *([f"--resume-words={words}"] if words else []))
+    script.write("save(1); ATTEMPT or os.kill(os.getpid(), 9)", flags=flags, arguments=(argument,)).run()
+    assert script.starts("argv") == [first, second]
+
+
+def test_a_template_is_filled_for_each_attempt(script):
+    template = '{"batch": {micro_batch}, "accumulate": {accumulate}, "home": "${rank}"}'
+    script.put("job.json", template)
+    script.write(
+        """
+        config = json.loads(Path(sys.argv[1].removeprefix("--config=")).read_text())
+        need(config["batch"] * 10)
+        Path("used").write_text(json.dumps(config))
+        """,
+        flags=("--global-batch", 16, "--template", "job.json"),
+        arguments=("--config=job.json",),
+    ).run(*LIMITED)
+    assert json.loads((script.folder / "used").read_text()) == {
+        "batch": 8,
+        "accumulate": 2,
+        "home": "${rank}",
+    }
+    assert (script.folder / "job.json").read_text() == template
 
 
 def test_a_missing_program_is_named(script):

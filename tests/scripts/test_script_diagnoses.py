@@ -95,6 +95,21 @@ def test_fragmentation_is_met_with_expandable_segments(script):
     assert "PyTorch held 750 MiB unused and could not place 320 MiB" in said
 
 
+@pytest.mark.parametrize("variable", ["PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF"])
+def test_expandable_segments_keep_the_cap_that_the_plugin_exports(script, variable):
+    cap = "per_process_memory_fraction:0.5"
+    script.write(
+        """
+        gpu = Gpu()
+        for step in steps(9):
+            gpu.stranded += 150 * (ATTEMPT == 0)
+            gpu.use(args.batch * 20)
+        """
+    ).run(**{variable: cap})
+    assert script.starts(variable) == [cap, f"{cap},expandable_segments:True"]
+    assert script.starts("batch") == [16, 16]
+
+
 @pytest.mark.parametrize(("taken", "status"), [(900, 0), (995, 1)])
 def test_a_stranger_on_the_gpu_is_named(script, taken, status):
     script.give_gpus(2)

@@ -40,6 +40,79 @@ def test_a_checkpoint_that_kills_its_reader_gives_way_to_the_one_before(script):
     said = script.write("list(steps(11))").run()
     assert script.starts("resume") == ["out/10.pt", "out/9.pt"]
     assert "died loading out/10.pt, so trying out/9.pt" in said
+    assert (script.folder / "out/10.pt").read_text() == "10"
+    assert (script.dir / "abandoned/attempt-0/10.pt").read_text() == "{torn"
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "def __getitem__(): raise OSError(116, 'Stale file handle')\n__getitem__()",
+        "def load(): raise OSError(116, 'Stale file handle')\nload()",
+        "1 / 0",
+    ],
+)
+def test_an_error_that_says_nothing_against_the_checkpoint_does_not_go_back(script, body):
+    script.put("out/best.pt", "20")
+    script.put("out/last.pt", "90")
+    script.write(body).run(status=1)
+    assert script.starts("resume") == ["out/last.pt"]
+
+
+def test_a_checkpoint_that_loads_only_at_its_own_world_size_is_not_given_up(script):
+    script.write(
+        """
+        def load():
+            assert os.environ["WORLD_SIZE"] == "2"
+        time.sleep(0.05)
+        load() if args.resume else list(steps(2))
+        """
+    ).run("--ranks", 2)
+    script.arguments += ("--more",)
+    assert "which 2 ranks wrote, on 1" in script.run("--ranks", 1, status=1)
+    assert script.starts("resume") == [None, "out/2.pt"]
+
+
+def test_the_global_batch_is_part_of_a_runs_identity(script):
+    script.write("list(steps(2))").run()
+    assert "holds a run with a global batch of 16" in script.run("--set", "batch.global=32", status=2)
+    assert script.starts("batch") == [16] and script.status()["state"] == "finished"
+
+
+def test_another_global_batch_is_other_work_where_nothing_resumes(script):
+    script.write("", **NO_RESUME).run()
+    script.run("--set", "batch.global=32")
+    assert script.starts("batch") == [16, 32]
+
+
+def test_no_size_is_carried_over_to_a_new_run_folder(script):
+    script.write("need(args.batch * 10 * (not Path('roomy').exists()))").run(*LIMITED)
+    script.put("roomy")
+    script.run(*LIMITED, "--set", "run.dir=other")
+    assert script.starts("batch") == [16, 8, 16]
+
+
+def test_a_new_run_says_that_the_checkpoint_is_not_its_own(script):
+    script.put("out/1.pt", "1")
+    assert "written before this run began" in script.write("").run()
+
+
+@pytest.mark.parametrize(
+    ("after", "batches"),
+    [("pass", [16, 8]), ("print('step 3')", [16]), ("[print('bye') for _ in range(9)]", [16])],
+)
+def test_an_oom_that_is_a_scripts_last_word_counts_despite_status_0(script, after, batches):
+    script.write(
+        f"""
+        import traceback
+        try:
+            for step in steps(3): Gpu().use(args.batch * 100 * (step > 1))
+        except RuntimeError:
+            traceback.print_exc(file=sys.stdout)
+            {after}
+        """
+    ).run()
+    assert script.starts("batch") == batches
 
 
 @pytest.mark.parametrize("count", [1, 3])
@@ -72,12 +145,45 @@ def test_unfinished_checkpoints_are_skipped_by_name(script):
         assert f"skipping out/checkpoint-{line}" in said
 
 
-def test_newest_goes_by_time_and_not_by_name(script):
-    script.put("out/last.pt", "1")
-    script.put("out/best.pt", "1")
-    age(script, "out/last.pt", "out/best.pt")
-    script.write("").run()
-    assert script.starts("resume") == ["out/best.pt"]
+WHOLE, WEIGHTS = "x" * 3000, "x" * 1000
+HEADER = b'{"w":{"dtype":"F32","shape":[4],"data_offsets":[0,16]}}'
+SAFETENSORS = (len(HEADER).to_bytes(8, "little") + HEADER).decode() + "x" * 16
+
+
+@pytest.mark.parametrize(
+    ("files", "chosen"),
+    [
+        # Each is given oldest first.
+        ({"b.pt": WHOLE, "a.pt": WHOLE}, "a.pt"),
+        ({"slot_1.pt": WHOLE, "slot_0.pt": WHOLE}, "slot_0.pt"),
+        ({"step-100.pt": WHOLE, "step-20.pt": WHOLE}, "step-100.pt"),
+        ({"epoch=9-loss=0.1.pt": WHOLE, "epoch=2-loss=0.75.pt": WHOLE}, "epoch=9-loss=0.1.pt"),
+        ({"last.pt": WHOLE, "best.pt": WHOLE}, "last.pt"),
+        ({"state.pt": WHOLE, "model.pt": WEIGHTS, "ema.pt": WEIGHTS}, "state.pt"),
+        ({"merged.pt": WHOLE, "step-2.pt": WEIGHTS}, "step-2.pt"),
+        ({"step-1.pt": WHOLE, "step-2.pt": WEIGHTS}, "step-2.pt"),
+        ({"1.safetensors": SAFETENSORS, "2.safetensors": SAFETENSORS[:-1]}, "1.safetensors"),
+        ({"s1/__0.distcp": WHOLE, "s1/.metadata": "m", "s2/__0.distcp": WHOLE}, "s1"),
+        ({"s1/model/0": WHOLE, "s1/optimizer/0": WHOLE, "s2/model/0": WHOLE, "s2/optimizer/0": ""}, "s1"),
+        ({"s1/rank_0": WHOLE, "s1/rank_1": WHOLE, "s1/eval.txt": "1", "s2/rank_0": WHOLE}, "s2"),
+        ({"checkpoint-1/config.json": "{}", "checkpoint-1/model.safetensors": SAFETENSORS}, "checkpoint-1"),
+    ],
+)
+def test_the_furthest_whole_state_is_chosen(script, files, chosen):
+    for name, content in files.items():
+        script.put(f"out/{name}", content)
+    age(script, *dict.fromkeys(f"out/{name.split('/')[0]}" for name in files))
+    script.write("").run("--set", "script.checkpoints=out/*")
+    assert script.starts("resume") == [f"out/{chosen}"]
+
+
+def test_a_link_is_judged_as_what_it_points_to(script):
+    for name in ("s1/shard", "s1/.metadata", "s2/shard"):
+        script.put(f"out/{name}", "x")
+    age(script, "out/s1", "out/s2")
+    (script.folder / "out/latest").symlink_to("s2")
+    script.write("").run("--set", "script.checkpoints=out/*")
+    assert script.starts("resume") == ["out/s1"]
 
 
 def test_an_only_checkpoint_that_is_unfinished_stops_the_run(script):
@@ -111,6 +217,33 @@ def test_a_rank_may_finish_its_checkpoint_when_another_dies(script):
         """
     ).run("--ranks", 2)
     assert script.causes() == ["killed", None]
+
+
+WRITES_IN_PLACE = """
+    if ATTEMPT == 0 and RANK == 1:
+        wait_until(Path("ready").exists)
+        os.kill(os.getpid(), 9)
+    elif ATTEMPT == 0:
+        os.mkdir("out")
+        with open("out/last.pt", "wb", buffering=0) as file, open("out/notes.log", "w"):
+            for part in range(20):
+                file.write(b"x")
+                Path("ready").touch()
+                time.sleep(0.05)
+        time.sleep(600)
+"""
+
+
+@pytest.mark.parametrize("cut_by", ["a peer's death", "SIGTERM", "the end of the grace"])
+def test_a_save_in_any_format_is_not_cut(script, cut_by):
+    script.write(WRITES_IN_PLACE)
+    if cut_by == "a peer's death":
+        said = script.run("--ranks", 2)
+    else:
+        signal_when_ready(script, signal.SIGTERM, "--set", f"run.grace={60 if cut_by == 'SIGTERM' else 0.1}")
+        said = script.finish(128 + signal.SIGTERM)
+    assert (script.folder / "out/last.pt").read_text() == "x" * 20
+    assert "waiting for rank 0 to finish writing" in said
 
 
 def test_a_script_that_cannot_resume_is_restarted_only_while_young(script):
@@ -171,6 +304,32 @@ def test_a_signal_is_passed_on_with_time_to_save(script, number, flags, saves):
     assert script.has("out/7.pt") == saves
     assert script.status()["state"] == "interrupted"
     script.assert_no_process_left()
+
+
+def test_a_script_inside_a_shell_gets_its_time_to_save(script):
+    script.write(SAVES_SLOWLY_ON.format("SIGTERM"))
+    signal_when_ready(script, signal.SIGTERM, "--set", """script.wrapper=['sh', '-c', '"$@"; :', 'sh']""")
+    script.finish(128 + signal.SIGTERM)
+    assert script.has("out/7.pt")
+
+
+def test_a_signal_spares_the_loaders_that_the_last_step_needs(script):
+    script.write(
+        """
+        import signal, torch
+        stop = []
+        loader = iter(torch.utils.data.DataLoader(range(10**6), num_workers=1))
+        signal.signal(signal.SIGTERM, lambda *_: stop.append(True))
+        next(loader)
+        Path("ready").touch()
+        wait_until(lambda: stop)
+        for _ in range(10): next(loader); time.sleep(0.02)
+        save(7)
+        """
+    )
+    signal_when_ready(script, signal.SIGTERM)
+    script.finish(128 + signal.SIGTERM)
+    assert script.has("out/7.pt")
 
 
 @pytest.mark.parametrize("number", [signal.SIGUSR1, signal.SIGUSR2])

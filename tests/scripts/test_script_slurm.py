@@ -116,6 +116,14 @@ def test_a_plain_command_is_requeued_at_its_time_limit(cluster, script):
 
 
 @pytest.mark.slow
+def test_a_script_that_trains_on_after_its_warning_is_requeued_in_time(cluster, script):
+    job = sbatch(cluster, script.write(SHRINKS_THEN_WAITS), "--time=1", flags=("--warning-signal", "USR1"))
+    wait_until_ready(script)
+    cluster.run("scancel", "--signal=USR1", job)
+    assert_went_on_as_it_was(cluster, script, job)
+
+
+@pytest.mark.slow
 def test_a_preempted_script_goes_on(cluster, script):
     job = sbatch(cluster, script.write(SHRINKS_THEN_WAITS))
     wait_until_ready(script)

@@ -212,7 +212,7 @@ def test_256_ranks_start_fail_and_restart(place):
         ("--rdzv-conf=timeout", "KEY=VALUE"),
         ("--no-python -m", "--no-python and --module"),
         ("--log-dir=tools.py", "tools.py"),
-        ("--host-memory=lots", "64G"),
+        ("--host-memory=lots", "must be a size"),
         ("--global-batch=3 --nproc-per-node=2", "global batch"),
         ("--resume-flag=--resume", "--checkpoints"),
     ],

@@ -1,4 +1,4 @@
-#include "launcher/warm/python_command.h"
+#include "launcher/agent/python_command.h"
 
 #include <gmock/gmock.h>
 

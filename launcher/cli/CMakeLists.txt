@@ -1,0 +1,15 @@
+# The job files that `init` writes are those of configs/: MODEL.toml and MODEL-small.toml.
+file(GLOB small_jobs CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/configs/*-small.toml)
+list(TRANSFORM small_jobs REPLACE "-small\\.toml$" ".toml" OUTPUT_VARIABLE full_jobs)
+set(entries "")
+foreach(job ${full_jobs} ${small_jobs} ${PROJECT_SOURCE_DIR}/configs/script.toml)
+  if(EXISTS ${job})
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${job})
+    cmake_path(GET job STEM name)
+    file(READ ${job} text)
+    string(APPEND entries "{\"${name}\", R\"toml(${text})toml\"},\n")
+  endif()
+endforeach()
+file(CONFIGURE OUTPUT job_files.inc CONTENT "@entries@" @ONLY)
+
+target_include_directories(rebatch PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

@@ -1,1 +1,0 @@
-target_sources(rebatch PRIVATE command.cpp view.cpp)
