@@ -36,8 +36,12 @@ Hello hello_of(std::int64_t rank) {
   cpu_set_t allowed;
   const int cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
   const auto cgroup = MemoryCgroup::of();
-  return {env_text(kSecretVariable).value_or(""), rank, host_name(), cores,
-          cgroup ? cgroup->limit().value_or(0) : 0};
+  return {env_text(kSecretVariable).value_or(""),
+          rank,
+          host_name(),
+          cores,
+          cgroup ? cgroup->limit().value_or(0) : 0,
+          env_integer("SLURM_CPUS_ON_NODE").value_or(0)};
 }
 
 void name_gpus_if_slurm_did_not() {

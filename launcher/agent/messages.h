@@ -22,9 +22,10 @@ struct Hello {
   std::string secret;
   std::int64_t rank;
   std::string host;
-  std::int64_t cores;  // that the agent may run on
-  Bytes cgroup_limit;  // 0 if there is none
-  REBATCH_MESSAGE(Hello, secret, rank, host, cores, cgroup_limit)
+  std::int64_t cores;        // that the agent may run on
+  Bytes cgroup_limit;        // 0 if there is none
+  std::int64_t slurm_cores;  // that Slurm gave its step on this node; 0 if it does not say
+  REBATCH_MESSAGE(Hello, secret, rank, host, cores, cgroup_limit, slurm_cores)
 };
 
 struct Usage {

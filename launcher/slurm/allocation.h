@@ -35,7 +35,7 @@ class Allocation {
   // Whether a step's tasks can open only its own GPUs, which they then number from 0.
   bool constrains_devices() const;
 
-  std::int64_t cpus_per_node() const;
+  std::int64_t cpus_per_node() const;  // on the node that has fewest
   std::optional<std::int64_t> tasks_per_node() const;
   bool has_pmix() const;
   // Those of `nodes` that cannot start a task.

@@ -52,22 +52,29 @@ bool user_asks_for_whole_gpus(const Job& job) {
          user_lists(job, "gpu");
 }
 
+// Slurm gives such a job every GPU of its nodes, however few it asks for.
+bool takes_whole_nodes_of_gpus(const Job& job) {
+  return job.device != DeviceChoice::kCpu && !job.ranks_per_node && !user_lists(job, "shard") &&
+         std::ranges::count(job.sbatch_options, "--exclusive") > 0;
+}
+
 void add_gpu_options(const Job& job, bool has_plugin, std::vector<std::string>& options) {
   const bool chosen = user_asks_for_whole_gpus(job) || user_lists(job, "shard");
   const std::int64_t count = job.ranks_per_node.value_or(1);
-  if (!has_plugin) {
-    if (!chosen) options.push_back(fmt::format("--gpus-per-node={}", count));
-    return;
-  }
   // --rebatch-gpus holds for every node, and Slurm shares the total of --gpus out as it likes.
-  if (!chosen || (job.ranks_per_node && !user_gives(job, {"--gpus"})))
+  if (!has_plugin || takes_whole_nodes_of_gpus(job)) {
+    if (!chosen) options.push_back(fmt::format("--gpus-per-node={}", count));
+  } else if (!chosen || (job.ranks_per_node && !user_gives(job, {"--gpus"}))) {
     options.push_back(fmt::format("--rebatch-gpus={}", count));
-  if (job.gpu_memory) options.push_back(fmt::format("--rebatch-gpu-mem={}M", mebibytes(*job.gpu_memory)));
+  }
+  if (has_plugin && job.gpu_memory)
+    options.push_back(fmt::format("--rebatch-gpu-mem={}M", mebibytes(*job.gpu_memory)));
 }
 
 }  // namespace
 
 bool slurm_decides_ranks(const Job& job) {
+  if (takes_whole_nodes_of_gpus(job)) return true;
   return job.device != DeviceChoice::kCpu && user_asks_for_whole_gpus(job) &&
          (!job.ranks_per_node || user_gives(job, {"--gpus"}));
 }
@@ -102,7 +109,8 @@ std::vector<std::string> sbatch_options(const Job& job, bool has_plugin) {
     options.push_back(fmt::format("--cpus-per-task={}", cores));
   }
   if (by_gpu && !job.host_memory && !user_gives(job, {"--mem", "--mem-per-cpu"})) {
-    options.push_back(fmt::format("--mem-per-gpu={}M", mebibytes(kMemoryPerGpu + kGiB)));
+    const bool all = takes_whole_nodes_of_gpus(job) && !user_gives(job, {"--mem-per-gpu"});
+    options.push_back(all ? "--mem=0" : fmt::format("--mem-per-gpu={}M", mebibytes(kMemoryPerGpu + kGiB)));
   } else if (!user_gives(job, {"--mem-per-cpu", "--mem-per-gpu"})) {
     const Bytes usual = ranks * (gpus ? kMemoryPerGpu : kMemoryPerCpuRank) + kGiB;
     options.push_back(fmt::format("--mem={}M", mebibytes(job.host_memory.value_or(usual))));

@@ -40,8 +40,8 @@ std::optional<Json> TrainerWorkload::prepare(agent::Start& start, const AttemptP
   if (job_.cores_per_rank || !env_text("OMP_NUM_THREADS")) {
     // Where nothing binds a job to its cores, it must still keep to those that Slurm gave it.
     const auto allocation = Allocation::current();
-    const std::int64_t cores =
-        std::min(place.agent.cores, allocation ? allocation->cpus_per_node() : place.agent.cores);
+    std::int64_t cores = place.agent.cores;
+    if (allocation) cores = std::min(cores, std::max(place.agent.slurm_cores, allocation->cpus_per_node()));
     const std::int64_t fair = std::max<std::int64_t>(cores / place.local_world, 1);
     start.environment["OMP_NUM_THREADS"] =
         std::to_string(std::min(job_.cores_per_rank.value_or(fair), place.agent.cores));

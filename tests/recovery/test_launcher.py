@@ -75,7 +75,9 @@ def test_a_live_run_refuses_a_second_launcher_and_strangers(project):
     argv, environment = project.processes()[project.agents()[0]]
     assert environment["REBATCH_SECRET"] not in " ".join(argv)
     assert "REBATCH_SECRET" not in project.processes()[project.workers()[0]][1]
-    wrong = '{"type":"Hello","secret":"guess","rank":0,"host":"h","cores":1,"cgroup_limit":0}\n'
+    wrong = (
+        '{"type":"Hello","secret":"guess","rank":0,"host":"h","cores":1,"cgroup_limit":0,"slurm_cores":0}\n'
+    )
     for greeting in (wrong, '{"type":"Ended","finished":true,"step":9}\n', '{"type":3}\n', "[" * 1024):
         with socket.create_connection((argv[2], int(argv[3]))) as stranger:
             stranger.sendall(greeting.encode())

@@ -136,6 +136,7 @@ def test_ranks_keep_off_the_neighbours_gpus(cluster, tmp_path, neighbours, asked
         ("--gpus=16", 16),
         ("--gpus=10 --set resources.nodes=2 --set resources.ranks_per_node=5", 10),
         ("--gpus-per-task=4 --set resources.nodes=2", 8),
+        ("--exclusive", 8),
         ("--set resources.nodes=2 --set resources.ranks_per_node=3", 6),
     ],
 )

@@ -1,5 +1,6 @@
 """The main job on the GPU path: sbatch, the plugin, simulated GPUs and NCCL, against one CPU rank."""
 
+import os
 from pathlib import Path
 
 import numpy as np
@@ -110,14 +111,30 @@ def test_sixteen_gpus_train_as_one_cpu_does_through_an_oom_and_a_kill(cluster, g
     np.testing.assert_allclose(speech.losses(), alone.losses(), rtol=1e-3)
 
 
-def test_the_trainer_takes_an_uneven_grant_from_a_login_node(cluster, gpus, project):
-    """The login node has no GPU, and other jobs leave two on one node and one on the other."""
+def leave_three_gpus(cluster):
+    """Other jobs leave two on the first node and one on the second."""
     for node, taken in zip(NODES, (6, 7), strict=True):
         job = cluster.sbatch(f"--nodelist={node}", f"--gpus={taken}", "--wrap", "exec sleep 600")
         wait_for(lambda job=job: cluster.job(job)["JobState"] == "RUNNING", "the neighbour")
+
+
+def test_the_trainer_takes_an_uneven_grant_from_a_login_node(cluster, gpus, project):
+    """The login node has no GPU."""
+    leave_three_gpus(cluster)
     project.set(resources_device=None, train_max_steps=2, train_check_gpu=False)
     request = ("salloc", "-N2", "--gpus=3", "--mem=3G")
     result = cluster.run(*request, REBATCH, "run", project.file, env=project.env | gpus.env)
     assert result.returncode == 0, result.stderr
     used = {step["rank"]: step["gpus"] for step in gpus.steps()}
     assert used == {0: ["GPU-node1-6"], 1: ["GPU-node1-7"], 2: ["GPU-node2-7"]}
+
+
+def test_ranks_on_an_uneven_grant_share_their_own_nodes_cores(cluster, gpus, project):
+    """The first node has two cores and the second has one. Rank 0, alone on the first, takes both."""
+    leave_three_gpus(cluster)
+    project.set(resources_device=None, resources_ranks_per_node=1, train_max_steps=1, train_check_gpu=False)
+    request = ("salloc", "-N2", "--gpus=3", "--cpus-per-gpu=1", "--mem=3G")
+    command = ("env", "-u", "OMP_NUM_THREADS", REBATCH, "run", project.file)
+    result = cluster.run(*request, *command, env=project.env | gpus.env)
+    assert result.returncode == 0, result.stderr
+    assert f"{min(2, len(os.sched_getaffinity(0)))} core" in project.events("ready")[0]["setup"]
