@@ -7,6 +7,7 @@ check's failure, or null, as JSON.
 import copy
 import itertools
 import json
+import os
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 
@@ -295,4 +296,6 @@ def failure_of(check):
 if __name__ == "__main__":
     torch.backends.cudnn.allow_tf32 = False
     checks = {name: check for name, check in globals().items() if name.startswith("check_")}
-    print(json.dumps({name: failure_of(check) for name, check in checks.items()}))
+    print(json.dumps({name: failure_of(check) for name, check in checks.items()}), flush=True)
+    # Autograd's GPU thread may still be freeing the last graph, and aborts if Python then shuts down.
+    os._exit(0)
