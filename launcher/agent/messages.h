@@ -64,8 +64,8 @@ struct Exited {
   bool ordered;              // the worker still lived when it was told to die
   std::int64_t oom_kills;    // in its cgroup, shortly before
   std::string output;        // the end of it
-  double quiet_seconds = 0;  // since that end was printed
-  REBATCH_MESSAGE(Exited, status, ordered, oom_kills, output, quiet_seconds)
+  double traceback_age = 0;  // seconds since the last traceback began
+  REBATCH_MESSAGE(Exited, status, ordered, oom_kills, output, traceback_age)
 };
 
 // Each second for which a signal is held back, because the worker is writing a checkpoint.

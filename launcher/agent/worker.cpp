@@ -115,8 +115,11 @@ std::size_t Worker::pass_output(std::size_t stream) {
 void Worker::keep(std::string_view output) {
   if (log_) write_all(log_.get(), output);
   printed_ += std::ssize(output);
-  if (!output.empty()) last_output_ = Clock::now();
+  // The word may begin in the block before.
+  constexpr std::string_view kTraceback = "Traceback";
+  const std::size_t unseen = tail_.size() - std::min(tail_.size(), kTraceback.size() - 1);
   tail_.append(output);
+  if (tail_.find(kTraceback, unseen) != std::string::npos) last_traceback_ = Clock::now();
   if (tail_.size() > 4 * kTailBytes) tail_.erase(0, tail_.size() - kTailBytes);
 }
 
@@ -228,7 +231,8 @@ std::optional<Exited> Worker::reap(std::string& lines) {
   }
   for (Outlet& outlet : outlets_) outlet.finish();
   return Exited{shell_status(*wait_status_), ordered_, oom_kills,
-                tail_.substr(tail_.size() - std::min(tail_.size(), kTailBytes)), seconds_since(last_output_)};
+                tail_.substr(tail_.size() - std::min(tail_.size(), kTailBytes)),
+                seconds_since(last_traceback_)};
 }
 
 }  // namespace rebatch::agent

@@ -55,7 +55,7 @@ class Worker {
   std::string partial_message_;
   std::string tail_;
   Bytes printed_ = 0;
-  Clock::time_point last_output_ = Clock::now();
+  Clock::time_point last_traceback_ = Clock::now();
 
   bool ordered_ = false;
   SaveWatch saves_;

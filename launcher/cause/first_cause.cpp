@@ -160,8 +160,9 @@ std::optional<Death> swallowed_oom(const AttemptEvidence& evidence) {
   // A script that lives on for longer, or says more, has probably dealt with the error.
   constexpr double kLastSeconds = 15;
   constexpr int kLastLines = 5;
+  static const RE2 kGoodEnd(R"((?i)\b(done|finished|completed?|success\w*)\b)", RE2::Latin1);
   const auto judge = [](const RankEvidence& rank, const std::string& who) -> std::optional<Death> {
-    if (!rank.exit || rank.exit->quiet_seconds > kLastSeconds) return std::nullopt;
+    if (!rank.exit || rank.exit->traceback_age > kLastSeconds) return std::nullopt;
     const std::string traceback(last_traceback(rank.exit->output));
     const Finding finding = classify_text(traceback, 1);
     if (traceback.empty() || !is_oom(finding.cause) || finding.doubtful) return std::nullopt;
@@ -170,6 +171,7 @@ std::optional<Death> swallowed_oom(const AttemptEvidence& evidence) {
     const std::string after = traceback.substr(std::min(traceback.find('\n', error), traceback.size()));
     if (std::count(after.begin(), after.end(), '\n') > kLastLines || last_position(after) != Position())
       return std::nullopt;
+    if (RE2::PartialMatch(after, kGoodEnd)) return std::nullopt;
     return Death{
         .cause = finding.cause,
         .seen = fmt::format("{} exited with status 0, but its last words were: {}", who, finding.line),

@@ -18,6 +18,31 @@ namespace {
 
 using Checkpoints = std::vector<ScriptCheckpoint>;
 
+// Files written within this time of each other are taken for parts of one save.
+constexpr auto kTogether = std::chrono::seconds(120);
+
+// Each file's size, by its path within the checkpoint. A checkpoint that is a file has one, with no name.
+using Contents = std::map<std::string, Bytes>;
+
+Contents contents_of(const fs::path& path) {
+  constexpr std::size_t kMostFiles = 20'000;
+  std::error_code gone;
+  if (!fs::is_directory(path, gone)) return {{"", static_cast<Bytes>(fs::file_size(path, gone))}};
+  Contents contents;
+  for (fs::recursive_directory_iterator entry(path, gone);
+       entry != fs::recursive_directory_iterator() && contents.size() < kMostFiles; entry.increment(gone)) {
+    if (std::error_code unreadable; entry->is_regular_file(unreadable))
+      contents[entry->path().lexically_relative(path)] = static_cast<Bytes>(entry->file_size(unreadable));
+  }
+  return contents;
+}
+
+Bytes size_of(const Contents& contents) {
+  Bytes sum = 0;
+  for (const auto& [name, size] : contents) sum += size;
+  return sum;
+}
+
 // ---- Which is the furthest.
 
 // A folder is as new as the newest thing in it.
@@ -62,15 +87,22 @@ std::string series_of(const ScriptCheckpoint& checkpoint) {
   return (fs::path(checkpoint.path) / "").parent_path().parent_path() / without_numbers(name_of(checkpoint));
 }
 
-// The epoch and step that a name gives. A number with no such label may be a loss, or a slot that is used in
-// turn.
-std::vector<std::int64_t> place_in_name(const std::string& name) {
+// The epoch and step that a name gives, and the series within which they can be compared. A whole number with
+// no such label may be a stage, in which steps count anew, or a slot that is used in turn. A fraction is a
+// score.
+std::pair<std::string, std::vector<std::int64_t>> place_of(const ScriptCheckpoint& checkpoint) {
+  static const RE2 kScore(R"(\d+\.\d+)", RE2::Latin1);
   static const RE2 kPlace(R"((?i)(?:(?:epoch|step|iter|iteration|update)s?[-_=]?|checkpoint-)(\d{1,18}))",
                           RE2::Latin1);
+  static const RE2 kSlot(R"((?i)checkpoint-(\d(?:\D|$)))", RE2::Latin1);
+  std::string name = name_of(checkpoint);
+  RE2::GlobalReplace(&name, kScore, "#");
+  RE2::GlobalReplace(&name, kSlot, R"(#\1)");
   std::vector<std::int64_t> place;
   re2::StringPiece rest(name);
   for (std::int64_t number = 0; RE2::FindAndConsume(&rest, kPlace, &number);) place.push_back(number);
-  return place;
+  RE2::GlobalReplace(&name, kPlace, "#");
+  return {fs::path(series_of(checkpoint)) / name, place};
 }
 
 bool is_named(const ScriptCheckpoint& checkpoint, const RE2& word) {
@@ -84,22 +116,26 @@ void sort_furthest_first(Checkpoints& found) {
   });
   std::map<std::string, std::vector<std::size_t>> slots_by_series;
   for (std::size_t slot = 0; slot < found.size(); ++slot)
-    slots_by_series[series_of(found[slot])].push_back(slot);
+    slots_by_series[place_of(found[slot]).first].push_back(slot);
   const Checkpoints by_time = found;
   for (const auto& [series, slots] : slots_by_series) {
     std::multimap<std::vector<std::int64_t>, std::size_t, std::greater<>> by_place;
-    for (const std::size_t slot : slots) by_place.emplace(place_in_name(name_of(by_time[slot])), slot);
+    for (const std::size_t slot : slots) by_place.emplace(place_of(by_time[slot]).second, slot);
     auto slot = slots.begin();
     for (const auto& [place, from] : by_place) found[*slot++] = by_time[from];
   }
 
-  // The best is never further on than the last beside it.
+  // The best is a copy of the last beside it, or its weights, unless it is much newer and no smaller.
   static const RE2 kBest("(?i)best");
   static const RE2 kLast("(?i)last|latest");
   const auto last = std::find_if(found.begin(), found.end(), [](auto& one) { return is_named(one, kLast); });
   if (last == found.end()) return;
   const fs::path folder = fs::path(series_of(*last)).parent_path();
+  const ScriptCheckpoint latest = *last;
   std::stable_partition(found.begin(), last + 1, [&](const ScriptCheckpoint& one) {
+    if (one.written - latest.written > kTogether &&
+        size_of(contents_of(one.path)) >= size_of(contents_of(latest.path)) / 100 * 99)
+      return true;
     return !is_named(one, kBest) || fs::path(series_of(one)).parent_path() != folder;
   });
 }
@@ -137,22 +173,6 @@ bool is_cut(const fs::path& path, Bytes size) {
   return path.extension() == ".safetensors" ? is_cut_safetensors(file, size) : is_cut_archive(file, size);
 }
 
-// Each file's size, by its path within the checkpoint. A checkpoint that is a file has one, with no name.
-using Contents = std::map<std::string, Bytes>;
-
-Contents contents_of(const fs::path& path) {
-  constexpr std::size_t kMostFiles = 20'000;
-  std::error_code gone;
-  if (!fs::is_directory(path, gone)) return {{"", static_cast<Bytes>(fs::file_size(path, gone))}};
-  Contents contents;
-  for (fs::recursive_directory_iterator entry(path, gone);
-       entry != fs::recursive_directory_iterator() && contents.size() < kMostFiles; entry.increment(gone)) {
-    if (std::error_code unreadable; entry->is_regular_file(unreadable))
-      contents[entry->path().lexically_relative(path)] = static_cast<Bytes>(entry->file_size(unreadable));
-  }
-  return contents;
-}
-
 // A file that a folder lacks, or has empty, although the folders before it in its series all have it. The
 // number of shards may change with the number of ranks, so numbers in names do not count.
 std::string gap_shown_by(const Contents& own, const std::vector<const Contents*>& earlier) {
@@ -161,12 +181,16 @@ std::string gap_shown_by(const Contents& own, const std::vector<const Contents*>
     for (const auto& [name, size] : contents) kinds.insert(without_numbers(name));
     return kinds;
   };
+  // What an evaluation adds after the save, and the Trainer's file whose name depends on the number of ranks.
+  static const RE2 kOptional(
+      R"((?i)(^|[^a-z])(eval|metric|result|score|samples?[^a-z]|predictions|best|rng_state)|\.(png|jpg|wav)$)");
   if (earlier.empty()) return "";
   const std::set<std::string> own_kinds = kinds_in(own);
   const std::set<std::string> oldest_kinds = kinds_in(*earlier.back());
   for (const auto& [name, size] : *earlier.front()) {
     if (is_named_like_a_log(name) || !oldest_kinds.contains(without_numbers(name))) continue;
-    if (!own_kinds.contains(without_numbers(name))) return "it has no " + name;
+    if (!own_kinds.contains(without_numbers(name)) && !RE2::PartialMatch(name, kOptional))
+      return "it has no " + name;
     if (size > 0 && own.contains(name) && own.at(name) == 0) return fmt::format("its {} is empty", name);
   }
   return "";
@@ -198,9 +222,11 @@ std::string sign_of_a_cut_save(const ScriptCheckpoint& checkpoint, const Content
 // another series has only weights, if its name says so too or the two were written together.
 bool has_only_weights(const ScriptCheckpoint& small, Bytes size, const ScriptCheckpoint& large,
                       Bytes large_size) {
-  static const RE2 kOfWeights("(?i)best|weight|(^|[^a-z])ema");
+  static const RE2 kOfWeights("(?i)best|weight|(^|[^a-z])ema([^a-z]|$)");
   static const RE2 kOfState(R"((?i)last|latest|state|resume|step|epoch|iter|^ckpt|^checkpoint)");
-  constexpr auto kTogether = std::chrono::seconds(120);
+  // Large, but nothing to resume from.
+  static const RE2 kOfOtherUse("(?i)^(optim|replay|buffer|merged|base[^a-z]|pretrained)");
+  if (is_named(large, kOfOtherUse) && !is_named(small, kOfOtherUse)) return false;
   if (series_of(small) == series_of(large) || size >= large_size / 10 * 7) return false;
   if (is_named(small, kOfWeights)) return true;
   // The state of a small adapter may lie beside an export of the whole model.
@@ -239,9 +265,7 @@ std::vector<ScriptCheckpoint> find_checkpoints(const std::string& pattern) {
   found.resize(judged);
 
   std::vector<Bytes> sizes(judged);
-  for (std::size_t index = 0; index < judged; ++index) {
-    for (const auto& [name, size] : contents(index)) sizes[index] += size;
-  }
+  for (std::size_t index = 0; index < judged; ++index) sizes[index] = size_of(contents(index));
   for (std::size_t small = 0; small < judged; ++small) {
     for (std::size_t large = 0; large < judged && found[small].is_whole(); ++large) {
       if (found[large].is_unfinished ||

@@ -99,7 +99,13 @@ def test_a_new_run_says_that_the_checkpoint_is_not_its_own(script):
 
 @pytest.mark.parametrize(
     ("after", "batches"),
-    [("pass", [16, 8]), ("print('step 3')", [16]), ("[print('bye') for _ in range(9)]", [16])],
+    [
+        ("pass", [16, 8]),
+        ("print('step 3')", [16]),
+        ("[print('bye') for _ in range(9)]", [16]),
+        ("print('Training finished')", [16]),
+        pytest.param("time.sleep(16); print('bye')", [16], marks=pytest.mark.slow),
+    ],
 )
 def test_an_oom_that_is_a_scripts_last_word_counts_despite_status_0(script, after, batches):
     script.write(
@@ -158,6 +164,16 @@ SAFETENSORS = (len(HEADER).to_bytes(8, "little") + HEADER).decode() + "x" * 16
         ({"slot_1.pt": WHOLE, "slot_0.pt": WHOLE}, "slot_0.pt"),
         ({"step-100.pt": WHOLE, "step-20.pt": WHOLE}, "step-100.pt"),
         ({"epoch=9-loss=0.1.pt": WHOLE, "epoch=2-loss=0.75.pt": WHOLE}, "epoch=9-loss=0.1.pt"),
+        ({"stage1_step900.pt": WHOLE, "stage2_step10.pt": WHOLE}, "stage2_step10.pt"),
+        ({"ep3_iter900.pt": WHOLE, "ep4_iter100.pt": WHOLE}, "ep4_iter100.pt"),
+        ({"checkpoint-1.pt": WHOLE, "checkpoint-0.pt": WHOLE}, "checkpoint-0.pt"),
+        ({"checkpoint-12.5.pt": WHOLE, "checkpoint-11.5.pt": WHOLE}, "checkpoint-11.5.pt"),
+        ({"checkpoint-100.pt": WHOLE, "checkpoint-20.pt": WHOLE}, "checkpoint-100.pt"),
+        ({"optimizer_5.pt": WHOLE, "model_5.pt": WEIGHTS}, "model_5.pt"),
+        ({"base_model.pt": WHOLE, "lora_weights_5.pt": WEIGHTS}, "lora_weights_5.pt"),
+        ({"full.pt": WHOLE, "email_step5.pt": WEIGHTS}, "email_step5.pt"),
+        ({"s1/state": WHOLE, "s1/metrics.json": "{}", "s2/state": WHOLE}, "s2"),
+        ({"s1/state": WHOLE, "s1/rng_state_0.pth": "r", "s2/state": WHOLE, "s2/rng_state.pth": "r"}, "s2"),
         ({"last.pt": WHOLE, "best.pt": WHOLE}, "last.pt"),
         ({"state.pt": WHOLE, "model.pt": WEIGHTS, "ema.pt": WEIGHTS}, "state.pt"),
         ({"merged.pt": WHOLE, "step-2.pt": WEIGHTS}, "step-2.pt"),
@@ -175,6 +191,15 @@ def test_the_furthest_whole_state_is_chosen(script, files, chosen):
     age(script, *dict.fromkeys(f"out/{name.split('/')[0]}" for name in files))
     script.write("").run("--set", "script.checkpoints=out/*")
     assert script.starts("resume") == [f"out/{chosen}"]
+
+
+@pytest.mark.parametrize(("best", "chosen"), [(WHOLE, "best"), (WHOLE[:2700], "last")], ids=["whole", "less"])
+def test_a_whole_best_is_further_than_a_stale_last(script, best, chosen):
+    script.put("out/last.pt", WHOLE)
+    age(script, "out/last.pt")
+    script.put("out/best.pt", best)
+    script.write("").run()
+    assert script.starts("resume") == [f"out/{chosen}.pt"]
 
 
 def test_a_link_is_judged_as_what_it_points_to(script):
