@@ -115,8 +115,16 @@ void sort_furthest_first(Checkpoints& found) {
     return a.written != b.written ? a.written > b.written : strverscmp(a.path.c_str(), b.path.c_str()) > 0;
   });
   std::map<std::string, std::vector<std::size_t>> slots_by_series;
-  for (std::size_t slot = 0; slot < found.size(); ++slot)
-    slots_by_series[place_of(found[slot]).first].push_back(slot);
+  for (std::size_t slot = 0; slot < found.size(); ++slot) {
+    // A copy writes one file soon after another. A lower step long after a higher one was counted anew,
+    // except in a folder, to which an evaluation may add at any time.
+    constexpr auto kLongestGap = std::chrono::minutes(10);
+    auto& slots = slots_by_series[place_of(found[slot]).first];
+    std::error_code gone;
+    if (slots.empty() || found[slots.back()].written - found[slot].written < kLongestGap ||
+        fs::is_directory(found[slot].path, gone))
+      slots.push_back(slot);
+  }
   const Checkpoints by_time = found;
   for (const auto& [series, slots] : slots_by_series) {
     std::multimap<std::vector<std::int64_t>, std::size_t, std::greater<>> by_place;
@@ -222,7 +230,7 @@ std::string sign_of_a_cut_save(const ScriptCheckpoint& checkpoint, const Content
 // another series has only weights, if its name says so too or the two were written together.
 bool has_only_weights(const ScriptCheckpoint& small, Bytes size, const ScriptCheckpoint& large,
                       Bytes large_size) {
-  static const RE2 kOfWeights("(?i)best|weight|(^|[^a-z])ema([^a-z]|$)");
+  static const RE2 kOfWeights("(?i)best|weights|weight([^a-z]|$)|(^|[^a-z])ema([^a-z]|$)");
   static const RE2 kOfState(R"((?i)last|latest|state|resume|step|epoch|iter|^ckpt|^checkpoint)");
   // Large, but nothing to resume from.
   static const RE2 kOfOtherUse("(?i)^(optim|replay|buffer|merged|base[^a-z]|pretrained)");

@@ -171,6 +171,7 @@ SAFETENSORS = (len(HEADER).to_bytes(8, "little") + HEADER).decode() + "x" * 16
         ({"checkpoint-100.pt": WHOLE, "checkpoint-20.pt": WHOLE}, "checkpoint-100.pt"),
         ({"optimizer_5.pt": WHOLE, "model_5.pt": WEIGHTS}, "model_5.pt"),
         ({"base_model.pt": WHOLE, "lora_weights_5.pt": WEIGHTS}, "lora_weights_5.pt"),
+        ({"full.pt": WHOLE, "weighted_step5.pt": WEIGHTS}, "weighted_step5.pt"),
         ({"full.pt": WHOLE, "email_step5.pt": WEIGHTS}, "email_step5.pt"),
         ({"s1/state": WHOLE, "s1/metrics.json": "{}", "s2/state": WHOLE}, "s2"),
         ({"s1/state": WHOLE, "s1/rng_state_0.pth": "r", "s2/state": WHOLE, "s2/rng_state.pth": "r"}, "s2"),
@@ -198,6 +199,15 @@ def test_a_whole_best_is_further_than_a_stale_last(script, best, chosen):
     script.put("out/last.pt", WHOLE)
     age(script, "out/last.pt")
     script.put("out/best.pt", best)
+    script.write("").run()
+    assert script.starts("resume") == [f"out/{chosen}.pt"]
+
+
+@pytest.mark.parametrize(("inside", "chosen"), [("", "epoch_1"), ("/state", "epoch_9")])
+def test_a_lower_epoch_long_after_a_higher_was_counted_anew_unless_in_a_folder(script, inside, chosen):
+    script.put(f"out/epoch_9.pt{inside}", WHOLE)
+    age(script, "out/epoch_9.pt")
+    script.put(f"out/epoch_1.pt{inside}", WHOLE)
     script.write("").run()
     assert script.starts("resume") == [f"out/{chosen}.pt"]
 
