@@ -60,7 +60,7 @@ rebatch_use_torch(rebatch_engine)
 # Loaded only by jobs that use a GPU, so that the others start without CUDA's libraries.
 if(REBATCH_CUDA)
   add_library(rebatch_cuda MODULE cuda_device.cpp collective/nccl.cpp)
-  target_link_libraries(rebatch_cuda PRIVATE rebatch_common libtorch::cuda ${CMAKE_DL_LIBS})
+  target_link_libraries(rebatch_cuda PRIVATE rebatch_common libtorch::cuda Threads::Threads ${CMAKE_DL_LIBS})
   target_link_options(rebatch_cuda PRIVATE -Wl,--no-undefined)
   install(TARGETS rebatch_cuda LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT trainer)
 endif()
